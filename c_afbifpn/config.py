@@ -1,0 +1,59 @@
+"""The config keys that this project adds to Detectron2's. "Open" marks what a paper leaves open."""
+
+import torch
+from detectron2.config import CfgNode
+
+
+def add_c_afbifpn_config(cfg: CfgNode) -> None:
+    """Add the keys, and fall back to the CPU where there is no GPU."""
+    if not torch.cuda.is_available():
+        cfg.MODEL.DEVICE = "cpu"
+
+    # Both necks take their inputs and width from MODEL.FPN.IN_FEATURES and OUT_CHANNELS.
+    neck = cfg.MODEL.AFBIFPN = CfgNode()
+    neck.NORM = "BN"  # Open. Any of Detectron2's norms, or "" for none
+    neck.NUM_REPEATS = 1  # Open. Passes of Eq. 11-16
+    neck.NODE_CONV = True  # Open. BiFPN's separable convolution after each weighted sum
+    neck.CFE = CfgNode()
+    neck.CFE.ENABLED = True  # Eq. 1-4. Off: a 1x1 lateral
+    neck.CFE.BRANCH_CHANNELS = ()  # Open. Widths of B1, B2 and B3. Empty: about a third each
+    neck.CFE.DILATIONS = (3, 5)  # Open. Of the last convolutions of B1 and B2
+    neck.ATTENTION = CfgNode()
+    neck.ATTENTION.ENABLED = True  # BA(.) of Eq. 12-15
+    neck.ATTENTION.REGION_SIZE = 4  # Open. The side of a region, in cells
+    neck.ATTENTION.NUM_REGIONS = 0  # Open. S. Above 0, it replaces REGION_SIZE
+    neck.ATTENTION.TOPK = 4  # Open. k of Eq. 7
+    neck.ATTENTION.HEAD_CHANNELS = 32  # Open. d_k of Eq. 9
+    neck.ATTENTION.LCE_KERNEL = 5  # Open. The depthwise kernel of LCE(V) in Eq. 10
+
+    gate = cfg.MODEL.RETINAGATE = CfgNode()
+    gate.SE = True  # One SE block after each ResNet stage
+    gate.SE_REDUCTION = 16  # Open. r of the SE blocks
+    gate.FUSION = True  # Sum the pyramid into one map
+    gate.GATE = True  # Off: the same sum with no gate, the ablation's control
+    gate.GATE_REDUCTION = 16  # Open. r of the gate
+
+    # "sar": one grey band, detected in tiles. "photo": colour, resized whole.
+    cfg.INPUT.MODALITY = "photo"
+    # Of images that are not 8-bit: "amplitude", "power", "db", or "auto".
+    cfg.INPUT.UNITS = "auto"
+    # Overhead images have no up: train on all eight flips and transposes.
+    cfg.INPUT.DIHEDRAL = False
+    patch = cfg.INPUT.PATCH = CfgNode()
+    patch.SIZE = 0  # Above 0, train on square patches of this side and not on whole images
+    patch.SCALE = (0.5, 1.5)  # Zoom, relative to the size at test time; 1 is the likeliest
+    patch.MOSAIC = 0.5  # Share of patches put together from four images
+    patch.BACKGROUND = 0.2  # Share of crops that aim at clutter and not at an object
+    tone = cfg.INPUT.TONE = CfgNode()
+    tone.PROBABILITY = 0.0  # Share of crops whose tones change
+    tone.GAIN = 2.0  # Largest factor on the brightness, up or down
+    tone.GAMMA = 1.5  # Largest factor on the exponent, up or down
+    tone.SPECKLE = 0.3  # SAR only: largest standard deviation of added speckle, as a log
+    cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False  # Images with no objects train as background
+
+    cfg.SOLVER.OPTIMIZER = "SGD"  # Or "AdamW"
+    # "mixed", "float32", or "auto": mixed on a GPU and on a CPU with bfloat16 instructions.
+    cfg.SOLVER.PRECISION = "auto"
+    cfg.SOLVER.EMA_DECAY = 0.0  # Above 0, score and share a moving average of the weights
+    cfg.SOLVER.MAX_GRAD_NORM = 0.0  # Above 0, clip the norm of all gradients together
+    cfg.SOLVER.KEEP_CHECKPOINTS = 2  # The newest ones. 0 keeps all

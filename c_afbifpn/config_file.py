@@ -1,0 +1,146 @@
+"""Reads Detectron2's YAML configs without running code, and names the key behind each mistake."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from detectron2.config import CfgNode, get_cfg
+
+from .config import add_c_afbifpn_config
+from .errors import UserError, suggest
+
+PACKAGE = Path(__file__).parent
+# A wheel holds the configs inside the package, and a checkout beside it.
+CONFIGS = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
+MAX_BYTES = 1 << 20
+MAX_VALUES = 100_000
+
+Settings = dict[str, Any]  # dotted key -> value
+
+
+class _Loader(yaml.SafeLoader):
+    """Also reads the two Python tags that Detectron2's own configs use."""
+
+
+def _stock_anchors(loader: _Loader, node: yaml.SequenceNode) -> list[list[float]]:
+    """The one expression in `Base-RetinaNet.yaml`, for any list of sizes."""
+    expression = "".join(str(loader.construct_sequence(node)[0]).split())
+    start = "[[x,x*2**(1.0/3),x*2**(2.0/3)]forxin"
+    if not expression.startswith(start):
+        raise yaml.YAMLError("configs cannot run code: write out the value of the `eval`")
+    sizes = yaml.safe_load(expression.removeprefix(start)[:-1])
+    return [[float(x) * 2 ** (octave / 3) for octave in range(3)] for x in sizes]
+
+
+_Loader.add_constructor("tag:yaml.org,2002:python/object/apply:eval", _stock_anchors)
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)
+
+
+def default_config() -> CfgNode:
+    cfg = get_cfg()
+    add_c_afbifpn_config(cfg)
+    return cfg
+
+
+def find_config(name: str | Path) -> Path:
+    """A path, or the name of one of the project's configs, such as "SSDD/ship_lite.yaml"."""
+    for path in (Path(name), CONFIGS / name):
+        if path.is_file():
+            return path
+    known = [path.relative_to(CONFIGS).as_posix() for path in CONFIGS.rglob("*.yaml")]
+    raise UserError(f"There is no config file '{name}'.{suggest(str(name), known)}")
+
+
+def parse_settings(text: str | bytes, source: str) -> Settings:
+    try:
+        tree = yaml.load(text, _Loader)
+        if not isinstance(tree, dict):
+            raise yaml.YAMLError("it holds no keys")
+        size, pending = 0, [tree]
+        while pending:  # Aliases let a few lines stand for billions of values.
+            if (size := size + 1) > MAX_VALUES:
+                raise yaml.YAMLError(f"it holds more than {MAX_VALUES:,} values")
+            item = pending.pop()
+            if isinstance(item, dict | list):
+                pending.extend(item.values() if isinstance(item, dict) else item)
+        return dict(flatten(tree))
+    except (yaml.YAMLError, ValueError, TypeError, IndexError, RecursionError) as error:
+        reason = " ".join(str(error).split())
+        raise UserError(f"{source} is not a plain YAML config: {reason}.") from None
+
+
+def flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def read_layers(
+    name: str | Path, overrides: Sequence[Any] = (), _seen: tuple[Path, ...] = ()
+) -> list[tuple[str, Settings]]:
+    """(source, settings) of the deepest `_BASE_`, then of each file above it, then `overrides`."""
+    path = find_config(name).resolve()
+    if path in _seen:
+        raise UserError(f"{path} is its own _BASE_.")
+    if path.suffix == ".py" or path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is not a config: give a YAML file of at most 1 MB.")
+    settings = parse_settings(path.read_bytes(), str(name))
+    layers = []
+    if base := settings.pop("_BASE_", None):
+        base = Path(str(base).replace("\\", "/")).expanduser()
+        beside = path.parent / base
+        layers = read_layers(beside if beside.is_file() else base, (), (*_seen, path))
+    if len(overrides) % 2:
+        raise UserError(f"Options come in pairs, KEY VALUE, unlike: {' '.join(overrides)}")
+    typed = dict(zip(overrides[::2], overrides[1::2], strict=True))
+    return [*layers, (str(name), settings), *([("the command line", typed)] if typed else [])]
+
+
+def merge_layers(layers: Sequence[tuple[str, Settings]]) -> CfgNode:
+    cfg = default_config()
+    defaults = dict(flatten(cfg))
+    for source, settings in layers:
+        for key, value in settings.items():
+            if key not in defaults:
+                raise UserError(f"Unknown config key {key} in {source}.{suggest(key, defaults)}")
+            *parents, leaf = key.split(".")
+            node = cfg
+            for parent in parents:
+                node = node[parent]
+            node[leaf] = _convert(value, defaults[key], f"{key} in {source}")
+    return cfg
+
+
+def load_config(name: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
+    return merge_layers(read_layers(name, overrides))
+
+
+def _convert(value: Any, default: Any, where: str) -> Any:
+    """`value` in the type of `default`. Text is read as a Python literal, as yacs does."""
+    if isinstance(default, str) and type(value) in (str, int, float):
+        return str(value)
+    if isinstance(value, str):
+        text = value.strip()
+        try:
+            value = ast.literal_eval(text.title() if text.lower() in ("true", "false") else text)
+        except (ValueError, SyntaxError, MemoryError, RecursionError):
+            # A shell strips the quotes from ("a","b").
+            if isinstance(default, tuple | list):
+                inner = text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text
+                value = [part.strip(" '\"") for part in inner.split(",") if part.strip()]
+    if isinstance(default, tuple | list) and value is not None:
+        items = value if isinstance(value, tuple | list) else [value]
+        textual = {isinstance(item, str) for item in (*default, *items)}
+        if len(textual) < 2:
+            return type(default)(items)
+    elif isinstance(default, float) and type(value) is int:
+        return float(value)
+    elif type(default) is int and isinstance(value, float) and value.is_integer():
+        return int(value)
+    elif default is None or type(value) is type(default):
+        return value
+    raise UserError(f"{where} is {value!r}, but it takes a value like {default!r}.")

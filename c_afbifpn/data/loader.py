@@ -1,0 +1,106 @@
+"""Batches for training and inputs for evaluation.
+
+A training batch is a function of the seed and the iteration alone. So a resumed run sees what an
+unbroken one would, and so does any number of threads or processes.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.data import detection_utils
+from detectron2.data import transforms as T
+from detectron2.structures import Boxes, Instances
+from numpy.random import Generator, default_rng
+
+from .augment import random_flips, random_tone
+from .folder import Record
+from .patches import PatchSampler
+from .preprocess import load_pixels, resize, resize_factor, resize_for_test, to_tensor
+
+CACHE_BYTES = 1 << 30
+
+
+def evaluation_input(record: Record, cfg: CfgNode) -> dict[str, Any]:
+    pixels = load_pixels(record["file_name"], cfg)
+    return {
+        "image": to_tensor(resize_for_test(pixels, cfg), cfg),
+        "image_id": record["image_id"],
+        "height": pixels.shape[0],
+        "width": pixels.shape[1],
+    }
+
+
+class TrainBatches:
+    """Call it with an iteration to get this process's share of that iteration's batch."""
+
+    def __init__(
+        self, cfg: CfgNode, records: Sequence[Record], rank: int = 0, world_size: int = 1
+    ) -> None:
+        self.cfg, self.records, self.rank, self.world_size = cfg, records, rank, world_size
+        self.patches = PatchSampler(cfg, records, self._pixels)
+        self._cache: dict[str, np.ndarray] = {}
+        self._cached_bytes = 0
+        self._epoch = lru_cache(2)(self._shuffle)
+
+    def __call__(self, iteration: int) -> list[dict[str, Any]]:
+        per_epoch = -(-len(self.records) // self.cfg.SOLVER.IMS_PER_BATCH)
+        batch = self._epoch(iteration // per_epoch)[iteration % per_epoch]
+        make = self._patch if self.cfg.INPUT.PATCH.SIZE else self._whole
+        return [
+            make(self.records[batch[slot]], default_rng([self.cfg.SEED, 1, iteration, slot]))
+            for slot in range(self.rank, len(batch), self.world_size)
+        ]
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        """(batches, batch size) record numbers. Portraits go together, which saves padding."""
+        rng, size = default_rng([self.cfg.SEED, 0, epoch]), self.cfg.SOLVER.IMS_PER_BATCH
+        order = np.resize(rng.permutation(len(self.records)), -(-len(self.records) // size) * size)
+        if self.cfg.DATALOADER.ASPECT_RATIO_GROUPING and not self.cfg.INPUT.PATCH.SIZE:
+            tall = [self.records[i].get("height", 0) > self.records[i].get("width", 0) for i in order]
+            order = order[np.argsort(tall, kind="stable")]
+        return rng.permutation(order.reshape(-1, size))
+
+    def _pixels(self, record: Record) -> np.ndarray:
+        path = record["file_name"]
+        if path in self._cache:
+            return self._cache[path]
+        pixels = load_pixels(path, self.cfg)
+        if self._cached_bytes < CACHE_BYTES:
+            self._cache[path] = pixels
+            self._cached_bytes += pixels.nbytes
+        return pixels
+
+    def _patch(self, record: Record, rng: Generator) -> dict[str, Any]:
+        pixels, rows = self.patches.sample(record, rng)
+        boxes = torch.from_numpy(rows)
+        instances = Instances(
+            pixels.shape[:2], gt_boxes=Boxes(boxes[:, :4].float()), gt_classes=boxes[:, 4].long()
+        )
+        return {"image": to_tensor(pixels, self.cfg), "instances": instances}
+
+    def _whole(self, record: Record, rng: Generator) -> dict[str, Any]:
+        cfg, pixels = self.cfg, self._pixels(record)
+        sizes, (height, width) = cfg.INPUT.MIN_SIZE_TRAIN, pixels.shape[:2]
+        by_range = cfg.INPUT.MIN_SIZE_TRAIN_SAMPLING == "range"
+        shortest = rng.integers(sizes[0], sizes[-1] + 1) if by_range else rng.choice(sizes)
+        pixels = resize(pixels, resize_factor(height, width, int(shortest), cfg.INPUT.MAX_SIZE_TRAIN))
+        flips = random_flips(pixels.shape[0], pixels.shape[1], cfg, rng)
+        transform = T.ResizeTransform(height, width, *pixels.shape[:2]) + flips
+        pixels = flips.apply_image(random_tone(pixels, cfg, rng))
+        keys = ("bbox", "bbox_mode", "category_id", *(["segmentation"] if cfg.MODEL.MASK_ON else []))
+        annotations = [
+            detection_utils.transform_instance_annotations(
+                {key: annotation[key] for key in keys}, transform, pixels.shape[:2]
+            )
+            for annotation in record["annotations"]
+            if not annotation.get("iscrowd")
+        ]
+        instances = detection_utils.annotations_to_instances(
+            annotations, pixels.shape[:2], cfg.INPUT.MASK_FORMAT
+        )
+        instances = detection_utils.filter_empty_instances(instances)
+        return {"image": to_tensor(pixels, cfg), "instances": instances}

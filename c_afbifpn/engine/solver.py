@@ -1,0 +1,122 @@
+"""One training step: precision, optimiser, schedule and weight average."""
+
+import copy
+import warnings
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling.poolers import ROIPooler
+from detectron2.solver import build_lr_scheduler, get_default_optimizer_params
+from detectron2.solver.build import maybe_add_gradient_clipping
+from detectron2.utils import comm
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..runtime import low_precision
+
+
+def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+    """`SOLVER.OPTIMIZER`, fused. It fits `DefaultTrainer.build_optimizer`, which knows only SGD."""
+    solver = cfg.SOLVER
+    groups = get_default_optimizer_params(
+        model,
+        base_lr=solver.BASE_LR,
+        weight_decay_norm=solver.WEIGHT_DECAY_NORM,
+        bias_lr_factor=solver.BIAS_LR_FACTOR,
+        weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
+    )
+    common = {"lr": solver.BASE_LR, "weight_decay": solver.WEIGHT_DECAY, "fused": True}
+    if solver.OPTIMIZER == "AdamW":
+        return maybe_add_gradient_clipping(cfg, torch.optim.AdamW)(groups, **common)
+    return maybe_add_gradient_clipping(cfg, torch.optim.SGD)(
+        groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, **common
+    )
+
+
+def _pool_in_float32(_: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The stock pooler rounds boxes to the features' type, which in bfloat16 moves them by pixels."""
+    return [x.float() for x in arguments[0]], *arguments[1:]
+
+
+class Solver:
+    """Trains `model`. `scored` is the model to evaluate and share: the average, if there is one."""
+
+    def __init__(self, cfg: CfgNode, model: nn.Module) -> None:
+        self.cfg, self.model, self.iteration = cfg, model.train(), 0
+        self.device = next(model.parameters()).device
+        self.scored = copy.deepcopy(model) if cfg.SOLVER.EMA_DECAY else model
+        self.dtype = None if cfg.SOLVER.PRECISION == "float32" else low_precision(self.device)
+        if cfg.SOLVER.PRECISION == "mixed":
+            self.dtype = self.dtype or torch.bfloat16
+        for module in model.modules():
+            if self.dtype and isinstance(module, ROIPooler):
+                module.register_forward_pre_hook(_pool_in_float32)
+        self.optimizer = build_optimizer(cfg, model)
+        self.scheduler = build_lr_scheduler(cfg, self.optimizer)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        self.parameters = [p for p in model.parameters() if p.requires_grad]
+        self.forward = model
+        if comm.get_world_size() > 1:
+            self.forward = DistributedDataParallel(model, broadcast_buffers=False)
+        self._averaged = _changing(self.scored), _changing(model)
+
+    def step(self, batch: list[dict[str, Any]]) -> dict[str, float]:
+        """Returns the losses. Raises `FloatingPointError`, before any update, if it diverged."""
+        solver = self.cfg.SOLVER
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None):
+            losses = self.forward(batch)
+        self.scaler.scale(sum(losses.values())).backward()
+        self.scaler.unscale_(self.optimizer)
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        values = torch.stack([loss.detach().float() for loss in losses.values()])
+        # In float16 the scaler expects overflows, and skips those steps.
+        if not (values.sum() + (0 if self.scaler.is_enabled() else norm)).isfinite():
+            raise FloatingPointError
+        if 0 < solver.MAX_GRAD_NORM < norm:
+            nn.utils.clip_grads_with_norm_(self.parameters, solver.MAX_GRAD_NORM, norm, foreach=True)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        self.iteration += 1
+        self._schedule()
+        if solver.EMA_DECAY:
+            # The average is short at first, or the random start would linger in it.
+            decay = min(solver.EMA_DECAY, self.iteration / (self.iteration + 9))
+            torch._foreach_lerp_(*self._averaged, 1 - decay)
+        return dict(zip(losses, values.tolist(), strict=True))
+
+    def _schedule(self) -> None:
+        if self.iteration < self.cfg.SOLVER.MAX_ITER:
+            self.scheduler.last_epoch = self.iteration - 1
+            with warnings.catch_warnings(action="ignore"):  # of a step before the optimiser's
+                self.scheduler.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "iteration": self.iteration,
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            # RetinaNet keeps this running count of positive anchors outside its state dict.
+            "loss_normalizer": getattr(self.model, "loss_normalizer", None),
+        }
+
+    def load_state_dict(self, state: dict[str, Any], scored: dict[str, Tensor]) -> None:
+        self.scored.load_state_dict(scored)
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+        if state["loss_normalizer"] is not None:
+            self.model.loss_normalizer = state["loss_normalizer"]
+        self.iteration = state["iteration"]
+        self._schedule()
+
+
+def _changing(model: nn.Module) -> list[Tensor]:
+    """The trainable parameters, and the statistics of the norms that learn."""
+    norms = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+    statistics = [b for norm in norms for b in norm.buffers() if b.is_floating_point()]
+    return [p.detach() for p in model.parameters() if p.requires_grad] + statistics

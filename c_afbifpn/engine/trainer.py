@@ -1,0 +1,236 @@
+"""Runs a checked job in one process of the group: the training loop, or an evaluation alone."""
+
+import logging
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from detectron2.utils import comm
+from detectron2.utils.events import CommonMetricPrinter, EventStorage, JSONWriter, TensorboardXWriter
+from detectron2.utils.logger import setup_logger
+from torch import Tensor, distributed, nn
+
+from ..atomic import write_file
+from ..data.loader import TrainBatches
+from ..errors import UserError
+from ..modeling.build import build_detector, config_errors, with_room_for
+from ..prefetch import prefetch
+from ..weights import Weights, load_weights, write_shared, write_stock
+from ..weights.shared import KEY, portable_settings
+from .evaluation import Scores, evaluate, most_objects
+from .job import Job
+from .run_folder import CONFIG, FINAL, METRICS, SHARED, RunFolder
+from .solver import Solver
+
+logger = logging.getLogger(__name__)
+
+LOG_PERIOD = 20
+CHECKPOINT_SECONDS = 600  # On a CPU, SOLVER.CHECKPOINT_PERIOD iterations can take hours.
+
+
+def run(job: Job) -> None:
+    torch.backends.cudnn.benchmark = job.cfg.CUDNN_BENCHMARK
+    (_evaluate_only if job.eval_only else _train)(job)
+
+
+def _start_log(folder: Path) -> None:
+    logging.raiseExceptions = False  # A full disk is reported once, by the write that matters.
+    for name in ("detectron2", "c_afbifpn"):
+        output = str(folder) if comm.is_main_process() else None
+        setup_logger(output, comm.get_rank(), name=name, color=sys.stdout.isatty())
+
+
+def _evaluate_only(job: Job) -> None:
+    assert job.weights is not None
+    model = build_detector(job.cfg)
+    load_weights(model, job.cfg, job.weights, whole=True, chosen=job.chosen)
+    folder = RunFolder(job.cfg.OUTPUT_DIR).new_evaluation() if comm.is_main_process() else Path()
+    _start_log(folder)
+    logger.info(f"Evaluating {job.weights.source}")
+    scores, threshold = evaluate(job.cfg, model.state_dict(), job.test, folder)
+    if comm.is_main_process():
+        write_file(folder / CONFIG, job.cfg.dump())
+        if job.weights.settings is None:
+            _share(_describe(job, model.state_dict()), scores, threshold, folder)
+        logger.info(f"The scores and predictions are in {folder}")
+
+
+def _describe(job: Job, state: dict[str, Tensor]) -> Weights:
+    cfg = with_room_for(job.cfg, most_objects(job.train))
+    return Weights(state, classes=job.classes, settings=portable_settings(cfg))
+
+
+def _share(weights: Weights, scores: Scores, threshold: float | None, folder: Path) -> None:
+    weights = replace(weights, scores=scores, threshold=threshold or weights.threshold)
+    write_shared(weights, folder / SHARED)
+    origin = "chosen on validation data" if threshold else "a default, for want of validation data"
+    logger.info(f"Wrote {folder / SHARED}. Its threshold is {weights.threshold}, {origin}.")
+
+
+def _train(job: Job) -> None:
+    cfg, folder, main = job.cfg, RunFolder(job.cfg.OUTPUT_DIR), comm.is_main_process()
+    cfg.SEED = comm.all_gather(cfg.SEED)[0]
+    torch.manual_seed(cfg.SEED)
+    model = build_detector(with_room_for(cfg, most_objects(job.train)))
+    if job.weights is not None:
+        load_weights(model, cfg, job.weights, whole=False, chosen=job.chosen)
+    with config_errors():
+        solver = Solver(cfg, model)
+    with ExitStack() as stack:
+        if main:
+            stack.enter_context(folder.locked())
+            if not job.resume:
+                folder.check_free()  # again, now that no other run can start
+        _start_log(folder.path)
+        if job.resume and (content := folder.last_checkpoint()):
+            trained = Weights.from_header({}, content[KEY], str(folder.path)).classes
+            if trained != job.classes:
+                raise UserError(f"The run has the classes {trained}, and the data {job.classes}.")
+            solver.load_state_dict(content.pop("training"), content.pop("model"))
+        if len(set(comm.all_gather(solver.iteration))) > 1:
+            raise UserError("To resume on several machines, put OUTPUT_DIR on a shared disk.")
+        if solver.iteration > cfg.SOLVER.MAX_ITER:
+            raise UserError(f"The run has {solver.iteration} iterations, more than SOLVER.MAX_ITER.")
+        if main:
+            write_file(folder.path / CONFIG, cfg.dump())
+            folder.drop_metrics_from(solver.iteration)
+        _Loop(job, solver, folder).run()
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Collects Ctrl-C and SIGTERM, so that the loop can save between two steps."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    before = [signal.signal(n, lambda number, _: received.append(number)) for n in numbers]
+    try:
+        yield received
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+class _Loop:
+    def __init__(self, job: Job, solver: Solver, folder: RunFolder) -> None:
+        self.job, self.cfg, self.solver, self.folder = job, job.cfg, solver, folder
+        self.storage = EventStorage(solver.iteration)
+        self.saved_at = time.monotonic()
+        self.writers = []
+        if comm.is_main_process():
+            self.writers = [
+                CommonMetricPrinter(self.cfg.SOLVER.MAX_ITER),
+                JSONWriter(str(folder.path / METRICS)),
+                TensorboardXWriter(str(folder.path), purge_step=solver.iteration),
+            ]
+
+    def run(self) -> None:
+        with self.storage, ExitStack() as stack:
+            for writer in self.writers:
+                stack.enter_context(closing(writer))
+            with _deferred_signals() as signals:
+                self._train(signals)
+            weights = _describe(self.job, _on_every_process(self.solver.scored))
+            if comm.is_main_process():
+                write_stock(weights, self.folder.path / FINAL)
+            scores, threshold = self._evaluate(weights.state)
+            if comm.is_main_process():
+                _share(weights, scores, threshold, self.folder.path)
+
+    def _train(self, signals: list[int]) -> None:
+        cfg, solver = self.cfg, self.solver
+        records = [record for dataset in self.job.train for record in dataset.records]
+        if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
+            records = [record for record in records if record["annotations"]]
+        iterations = range(solver.iteration, cfg.SOLVER.MAX_ITER)
+        start = self.job.weights.source if self.job.weights else "random weights"
+        logger.info(
+            f"Training on {len(records)} images of {', '.join(self.job.classes)}, on "
+            f"{solver.device} in {solver.dtype or torch.float32}, with seed {cfg.SEED}, from "
+            + (f"iteration {solver.iteration}" if solver.iteration else start)
+        )
+        loader = TrainBatches(cfg, records, comm.get_rank(), comm.get_world_size())
+        # On a CPU, more threads would only take cores from the network.
+        threads = min(cfg.DATALOADER.NUM_WORKERS, 1 if solver.device.type == "cpu" else 16)
+        batches = prefetch(loader, iterations, threads)
+        for iteration in iterations:
+            self.storage.iter, began = iteration, time.perf_counter()
+            try:
+                batch = next(batches)
+            except UserError:
+                if iteration > iterations.start:
+                    self._save()
+                raise
+            waited = time.perf_counter() - began
+            self._step(batch)
+            self.storage.put_scalars(data_time=waited, time=time.perf_counter() - began)
+            done, last = iteration + 1, iteration == iterations[-1]
+            overdue = time.monotonic() - self.saved_at > CHECKPOINT_SECONDS
+            stop = max(comm.all_gather(max(signals, default=0)))
+            if done % LOG_PERIOD == 0 or last or stop or iteration == iterations.start:
+                for writer in self.writers:
+                    writer.write()
+            if last or stop or overdue or _due(done, cfg.SOLVER.CHECKPOINT_PERIOD):
+                self._save()
+            if stop:
+                logger.info(f"Stopped after iteration {done} and saved. Add --resume to continue.")
+                sys.exit(128 + stop)
+            if _due(done, cfg.TEST.EVAL_PERIOD) and not last:
+                self._evaluate(_on_every_process(solver.scored))
+
+    def _step(self, batch: list[dict]) -> None:
+        solver = self.solver
+        seed = np.random.SeedSequence([self.cfg.SEED, 2, solver.iteration, comm.get_rank()])
+        generators = (torch.default_generator, *torch.cuda.default_generators)
+        for generator in generators:  # Anchors and proposals are sampled at random.
+            generator.manual_seed(int(seed.generate_state(1)[0]))
+        self.storage.put_scalar("lr", solver.optimizer.param_groups[0]["lr"], smoothing_hint=False)
+        try:
+            with config_errors() if solver.iteration == 0 else ExitStack():
+                losses = solver.step(batch)
+        except FloatingPointError:
+            raise UserError(
+                f"Training diverged at iteration {solver.iteration}. Lower SOLVER.BASE_LR (now "
+                f"{self.cfg.SOLVER.BASE_LR}) or raise SOLVER.WARMUP_ITERS. Without pretrained "
+                "weights, also set MODEL.RESNETS.NORM BN and MODEL.BACKBONE.FREEZE_AT 0."
+            ) from None
+        everyone = comm.all_gather(losses)
+        losses = {key: float(np.mean([part[key] for part in everyone])) for key in losses}
+        self.storage.put_scalars(total_loss=sum(losses.values()), **losses)
+
+    def _save(self) -> None:
+        if comm.is_main_process():
+            weights = _describe(self.job, self.solver.scored.state_dict())
+            self.folder.save(weights, self.solver.state_dict(), self.cfg.SOLVER.KEEP_CHECKPOINTS)
+        self.saved_at = time.monotonic()
+
+    def _evaluate(self, state: dict[str, Tensor]) -> tuple[Scores, float | None]:
+        scores, threshold = evaluate(self.cfg, state, self.job.test, self.folder.path / "inference")
+        self.storage.iter = self.solver.iteration
+        for name, tasks in scores.items():
+            prefix = f"{name}/" if len(scores) > 1 else ""
+            for task, values in tasks.items():
+                known = {f"{prefix}{task}/{k}": v for k, v in values.items() if v is not None}
+                self.storage.put_scalars(**known, smoothing_hint=False)
+        for writer in self.writers[1:]:
+            writer.write()
+        return scores, threshold
+
+
+def _due(done: int, period: int) -> bool:
+    return period > 0 and done % period == 0
+
+
+def _on_every_process(model: nn.Module) -> dict[str, Tensor]:
+    """The first process's state. Each keeps its own batch statistics while it trains."""
+    state = {key: tensor.clone() for key, tensor in model.state_dict().items()}
+    if comm.get_world_size() > 1:
+        for key, _ in model.named_buffers():
+            if key in state:
+                distributed.broadcast(state[key], 0)
+    return state

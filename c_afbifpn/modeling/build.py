@@ -1,0 +1,50 @@
+"""Builds a detector from a config, and fits a config to the data."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+from torch import nn
+
+from ..errors import UserError
+
+CLASS_KEYS = ("MODEL.ROI_HEADS.NUM_CLASSES", "MODEL.RETINANET.NUM_CLASSES")
+
+
+def is_dense(cfg: CfgNode) -> bool:
+    return cfg.MODEL.META_ARCHITECTURE == "RetinaNet"
+
+
+@contextmanager
+def config_errors() -> Iterator[None]:
+    """Detectron2 answers a config that does not add up with an assertion or a failed lookup."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (AssertionError, LookupError, ValueError, TypeError, ZeroDivisionError) as error:
+        reason = " ".join(str(error).split()) or "a check of Detectron2's failed"
+        raise UserError(
+            f"The config's values do not fit together ({type(error).__name__}: {reason}). "
+            "Check the keys that you changed."
+        ) from None
+
+
+def build_detector(cfg: CfgNode) -> nn.Module:
+    with config_errors():
+        return build_model(cfg)
+
+
+def with_room_for(cfg: CfgNode, objects: int) -> CfgNode:
+    """A copy whose limits on proposals and detections cut none of `objects` in one image."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    if objects > cfg.TEST.DETECTIONS_PER_IMAGE:
+        cfg.TEST.DETECTIONS_PER_IMAGE = 2 * objects
+    rpn, dense = cfg.MODEL.RPN, cfg.MODEL.RETINANET
+    for phase in ("TRAIN", "TEST"):
+        for key, each in ((f"PRE_NMS_TOPK_{phase}", 10), (f"POST_NMS_TOPK_{phase}", 4)):
+            rpn[key] = max(rpn[key], each * objects)
+    dense.TOPK_CANDIDATES_TEST = max(dense.TOPK_CANDIDATES_TEST, 15 * objects)
+    return cfg

@@ -1,0 +1,89 @@
+"""Detectron2's ROI heads, with the same weights and results, on a faster pooler for CPUs.
+
+Shapes: M boxes, S x S output bins, G x G samples in a bin.
+"""
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ROIAlign, ShapeSpec
+from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
+from detectron2.modeling.poolers import ROIPooler, assign_boxes_to_levels
+from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
+from detectron2.structures import Boxes
+from torch import Tensor, nn
+
+from ..layers.sampling import as_table, sample_bilinear
+
+
+class RowPooler(nn.Module):
+    """Computes what `stock` does, reading whole channels-last rows of all levels at once.
+
+    That takes aligned ROIAlign with a fixed sampling ratio, on a CPU. Anything else goes to `stock`.
+    """
+
+    def __init__(self, stock: ROIPooler) -> None:
+        super().__init__()
+        self.stock = stock
+        op = stock.level_poolers[0]
+        self.ratio = op.sampling_ratio if isinstance(op, ROIAlign) and op.aligned else 0
+
+    def forward(self, maps: list[Tensor], box_lists: list[Boxes]) -> Tensor:
+        """Levels of (N, C, H, W) and the boxes of each image -> (M, C, S, S)."""
+        stock, ratio = self.stock, self.ratio
+        if ratio < 1 or maps[0].device.type != "cpu" or torch.jit.is_tracing():
+            return stock(maps, box_lists)
+        level = assign_boxes_to_levels(
+            box_lists,
+            stock.min_level,
+            stock.max_level,
+            stock.canonical_box_size,
+            stock.canonical_level,
+        )
+        image = torch.repeat_interleave(torch.tensor([len(boxes) for boxes in box_lists]))
+        sizes = torch.tensor([x.shape[2:] for x in maps])
+        cells = sizes.prod(1)
+        origin = ((cells.cumsum(0) - cells) * len(box_lists))[level] + image * cells[level]
+        height, width = sizes[level].unbind(1)
+        boxes = Boxes.cat(box_lists).tensor / 2.0 ** (level + stock.min_level)[:, None] - 0.5
+        rows, columns = stock.output_size
+        y, y_inside = _sample_points(boxes[:, 1], boxes[:, 3], height, rows, ratio)
+        x, x_inside = _sample_points(boxes[:, 0], boxes[:, 2], width, columns, ratio)
+        along_y, along_x = (-1, rows, 1, ratio, 1), (-1, 1, columns, 1, ratio)
+        pooled = sample_bilinear(
+            torch.cat([as_table(x) for x in maps]),
+            origin.int().view(-1, 1, 1, 1, 1),
+            width.int().view(-1, 1, 1, 1, 1),
+            y.view(along_y),
+            x.view(along_x),
+            weight=(y_inside / ratio**2).view(along_y) * x_inside.view(along_x),
+            points=ratio**2,
+        )
+        return pooled.view(-1, rows, columns, maps[0].shape[1]).permute(0, 3, 1, 2)
+
+
+def _sample_points(
+    start: Tensor, end: Tensor, size: Tensor, bins: int, ratio: int
+) -> tuple[Tensor, Tensor]:
+    """Along one axis: (M, S * G) coordinates, and whether ROIAlign counts each as inside."""
+    steps = (torch.arange(bins * ratio) + 0.5) / (bins * ratio)
+    points, size = start[:, None] + (end - start)[:, None] * steps, size[:, None]
+    return points.clamp(min=0).minimum(size - 1), (points >= -1) & (points <= size)
+
+
+class _RowPooling:
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        arguments = super().from_config(cfg, input_shape)  # type: ignore[misc]
+        return {k: RowPooler(v) if isinstance(v, ROIPooler) else v for k, v in arguments.items()}
+
+
+@ROI_HEADS_REGISTRY.register()
+class RowROIHeads(_RowPooling, StandardROIHeads):
+    """`StandardROIHeads` on a `RowPooler`."""
+
+
+@ROI_HEADS_REGISTRY.register()
+class RowCascadeROIHeads(_RowPooling, CascadeROIHeads):
+    """`CascadeROIHeads` on a `RowPooler`."""

@@ -1,0 +1,71 @@
+"""Detectron2's RPN, with the same weights, losses and gradients, and a cheap backward pass.
+
+The loss reads a few hundred sampled anchors an image. So the head runs over the whole pyramid
+without a graph, and once more, with one, on the 3x3 patches under those anchors.
+
+Shapes: N images, A anchors in a cell, R anchors in an image, M sampled anchors.
+"""
+
+import torch
+from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
+from detectron2.modeling.proposal_generator import RPN
+from detectron2.structures import ImageList, Instances
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..layers.sampling import as_table
+
+
+@PROPOSAL_GENERATOR_REGISTRY.register()
+class SparseRPN(RPN):
+    """Needs the standard head with its one 3x3 convolution; with any other it is the stock RPN."""
+
+    def forward(
+        self,
+        images: ImageList,
+        features: dict[str, Tensor],
+        gt_instances: list[Instances] | None = None,
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        if not self.training or not isinstance(getattr(self.rpn_head, "conv", None), nn.Conv2d):
+            return super().forward(images, features, gt_instances)
+        maps = [features[name] for name in self.in_features]
+        anchors = self.anchor_generator(maps)
+        labels, targets = self.label_and_sample_anchors(anchors, gt_instances)
+        sampled = torch.nonzero(torch.stack(labels) >= 0, as_tuple=True)
+        # This comes first because autocast keeps a weight's first cast, with or without a graph.
+        sampled_logits, sampled_deltas = self._head_at(maps, *sampled)
+        with torch.no_grad():
+            logits, deltas = self.rpn_head(maps)
+        logits = [as_table(x).view(len(x), -1) for x in logits]
+        deltas = [as_table(x).view(len(x), -1, 4) for x in deltas]
+        losses = self.losses(
+            anchors,
+            [torch.cat(logits, dim=1).index_put(sampled, sampled_logits)],
+            labels,
+            [torch.cat(deltas, dim=1).index_put(sampled, sampled_deltas)],
+            targets,
+        )
+        return self.predict_proposals(anchors, logits, deltas, images.image_sizes), losses
+
+    def _head_at(self, maps: list[Tensor], image: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
+        """(M,) image and anchor numbers -> (M,) logits and (M, 4) deltas."""
+        head = self.rpn_head
+        per_cell = head.objectness_logits.out_channels
+        cell, start, patches, order = anchor // per_cell, 0, [], []
+        step = torch.arange(-1, 2, device=image.device)
+        for level in maps:
+            h, w = level.shape[2:]
+            here = torch.nonzero((cell >= start) & (cell < start + h * w))[:, 0]
+            local = (cell[here] - start).view(-1, 1, 1)
+            y, x = local // w + step[:, None], local % w + step
+            inside = ((y >= 0) & (y < h) & (x >= 0) & (x < w)).flatten()
+            rows = ((image[here].view(-1, 1, 1) * h + y) * w + x).flatten()
+            patches.append(as_table(level).index_select(0, rows * inside) * inside[:, None])
+            order.append(here)
+            start += h * w
+        weight = head.conv.weight.permute(0, 2, 3, 1).flatten(1)
+        hidden = F.linear(torch.cat(patches).view(len(anchor), -1), weight, head.conv.bias).relu()
+        hidden = hidden[torch.cat(order).argsort(), :, None, None]
+        own = torch.arange(len(anchor), device=image.device), anchor % per_cell
+        logits = head.objectness_logits(hidden).flatten(1)
+        return logits[own], head.anchor_deltas(hidden).view(-1, per_cell, 4)[own]

@@ -1,0 +1,4 @@
+_BASE_: Base-Aquarium.yaml
+MODEL:
+  RETINAGATE:
+    SE: False

@@ -1,0 +1,4 @@
+_BASE_: Base-VOC.yaml
+MODEL:
+  RETINAGATE:
+    SE: False

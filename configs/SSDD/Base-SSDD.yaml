@@ -1,0 +1,31 @@
+_BASE_: ../Base-RCNN.yaml
+MODEL:
+  # The median ship is 24 x 28 px, and one in twenty is under 10 px.
+  ANCHOR_GENERATOR:
+    SIZES: [[16], [32], [64], [128], [256]]
+    ASPECT_RATIOS: [[0.4, 1.0, 2.5]]
+  ROI_HEADS:
+    NUM_CLASSES: 1
+  ROI_BOX_HEAD:
+    BBOX_REG_LOSS_TYPE: giou
+    BBOX_REG_LOSS_WEIGHT: 5.0
+DATASETS:
+  TRAIN: [ssdd_train]
+  TEST: [ssdd_test]
+INPUT:
+  MODALITY: sar
+  # Images keep their own size. DefaultTrainer and DefaultPredictor read 0 the same way.
+  MIN_SIZE_TRAIN: [0]
+  MIN_SIZE_TEST: 0
+  DIHEDRAL: True
+  PATCH:
+    SIZE: 256
+    SCALE: [0.6, 1.5]
+  TONE:
+    PROBABILITY: 0.5
+    GAIN: 1.6
+    GAMMA: 1.3
+    SPECKLE: 0.2
+SOLVER:
+  IMS_PER_BATCH: 16
+  MAX_ITER: 12000

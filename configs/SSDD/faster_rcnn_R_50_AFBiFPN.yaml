@@ -1,0 +1,5 @@
+_BASE_: Base-SSDD.yaml
+MODEL:
+  AFBIFPN:
+    CFE:
+      ENABLED: False

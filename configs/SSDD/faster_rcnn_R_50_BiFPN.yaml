@@ -1,0 +1,7 @@
+_BASE_: Base-SSDD.yaml
+MODEL:
+  AFBIFPN:
+    CFE:
+      ENABLED: False
+    ATTENTION:
+      ENABLED: False
