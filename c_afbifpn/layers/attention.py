@@ -79,7 +79,7 @@ class RoutingAttention(nn.Module):
         routes = self._route(query, key, real, n, regions)
         mask = (real[routes] > 0).reshape(n * regions, 1, 1, -1) if ragged else None
         key, value = key.index_select(0, routes), value.index_select(0, routes)  # Eq. 8
-        out = F.scaled_dot_product_attention(heads(query), heads(key), heads(value), mask)  # Eq. 9
+        out = _attend(heads(query), heads(key), heads(value), mask)  # Eq. 9
         out = out.transpose(1, 2).reshape(n, rows, columns, high, wide, c).transpose(2, 3)
         out = out.reshape(n, rows * high, columns * wide, c)[:, :h, :w]
         return local + out.permute(0, 3, 1, 2)  # Eq. 10
@@ -98,3 +98,10 @@ class RoutingAttention(nn.Module):
         k = regions.clamp(max=self.topk) if isinstance(regions, Tensor) else min(regions, self.topk)
         routes = affinity.topk(k, dim=2).indices  # Eq. 7
         return (routes + torch.arange(n, device=query.device).view(-1, 1, 1) * regions).flatten()
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    if query.dtype != torch.bfloat16 or query.device.type != "cpu":
+        return F.scaled_dot_product_attention(query, key, value, mask)
+    with torch.autocast("cpu", enabled=False):  # The CPU's bfloat16 kernel is three times slower.
+        return _attend(query.float(), key.float(), value.float(), mask).bfloat16()

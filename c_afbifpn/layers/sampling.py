@@ -6,6 +6,8 @@ that is several times as fast as operators that visit one channel at a time.
 Shapes: B bags, P points in a bag, T table rows, C channels.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -50,4 +52,35 @@ def sample_bilinear(
     # A corner past the edge has a zero share, so any row will do for it.
     rows = rows.clamp_(0, len(table) - 1).view(-1, 4 * points)
     shares = shares.view(-1, 4 * points)
-    return F.embedding_bag(rows, table.to(shares.dtype), per_sample_weights=shares, mode="sum")
+    table = table.to(shares.dtype)
+    sampled = F.embedding_bag(rows, table.detach(), per_sample_weights=shares, mode="sum")
+    return _TableGradient.apply(sampled, table, rows, shares.detach())
+
+
+class _TableGradient(torch.autograd.Function):
+    """Passes `sampled` through, and gives the table its gradient.
+
+    The gradient is the transposed product, and so another `embedding_bag`, with one bag for each
+    table row. That is several times as fast as the operator's own backward pass.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, sampled: Tensor, table: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, shares)
+        ctx.table_rows = len(table)
+        return sampled
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        rows, shares = ctx.saved_tensors
+        gradient = gradient.contiguous()
+        order = rows.flatten().argsort(stable=True).int()
+        counts = rows.flatten().bincount(minlength=ctx.table_rows)
+        to_table = F.embedding_bag(
+            order // rows.shape[1],
+            gradient,
+            (counts.cumsum(0) - counts).int(),
+            per_sample_weights=shares.flatten().index_select(0, order),
+            mode="sum",
+        )
+        return gradient, to_table, None, None
