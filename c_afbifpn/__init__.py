@@ -8,9 +8,10 @@ if find_spec("detectron2") is None:
         "`conda install -c conda-forge detectron2`, or run `make env` in a checkout of c_afbifpn."
     )
 
-from . import modeling, weights
+from . import model_zoo, modeling
 from .config import add_c_afbifpn_config
 from .data import register_dataset
+from .inference import Detector
 
 __version__ = "0.1.0"
-__all__ = ["add_c_afbifpn_config", "modeling", "register_dataset", "weights"]
+__all__ = ["Detector", "add_c_afbifpn_config", "model_zoo", "modeling", "register_dataset"]

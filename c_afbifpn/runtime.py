@@ -20,7 +20,7 @@ def tune_process() -> None:
         # By default every large tensor is mapped afresh, and its pages fault in one by one.
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
-        libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 def check_device(name: str, processes: int = 1) -> torch.device:

@@ -63,7 +63,7 @@ def _as_pixels(values: np.ndarray) -> np.ndarray:
         return np.ma.filled(values.astype(np.float32), np.nan)
 
 
-def _choose_bands(
+def choose_bands(
     names: list[str], band: int | str | None, colour: bool, source: str
 ) -> list[int]:
     """0-based bands: `band`, or else the first three for `colour`, or else a co-polarised one."""
@@ -99,7 +99,7 @@ class ArrayRaster(Raster):
         self.array = array
         self.height, self.width, count = array.shape
         self.eight_bit, self.integers = array.dtype == np.uint8, array.dtype.kind != "f"
-        self.bands = _choose_bands([""] * count, band, colour or self.eight_bit, name)
+        self.bands = choose_bands([""] * count, band, colour or self.eight_bit, name)
 
     def read(self, x0: int, y0: int, x1: int, y1: int) -> np.ndarray:
         return _as_pixels(self.array[y0:y1, x0:x1, self.bands[0] : self.bands[-1] + 1])
@@ -121,7 +121,7 @@ class GdalRaster(Raster):
         ]
         kinds = [kind.name for kind in dataset.colorinterp]
         picture = kinds[0] == "red" and dataset.dtypes[0] == "uint8" and not any(names)
-        bands = _choose_bands(names, band, colour or picture, dataset.name)
+        bands = choose_bands(names, band, colour or picture, dataset.name)
         first, self.indexes = bands[0], [i + 1 for i in bands]
         if dataset.count > 1 and len(bands) == 1:
             self.band_name = names[first] or str(first + 1)
@@ -177,7 +177,7 @@ def _open_pillow(path: Path) -> Iterator[Image.Image | None]:
 
 
 @contextmanager
-def _open_gdal(path: str | Path) -> Iterator[Any]:
+def open_gdal(path: str | Path) -> Iterator[Any]:
     import rasterio  # Only here, because it slows the start of every command.
 
     logging.getLogger("rasterio").setLevel(logging.ERROR)
@@ -203,7 +203,7 @@ def open_raster(path: str | Path, colour: bool, band: int | str | None = None) -
     if image is not None:
         yield ArrayRaster(array, colour, band, str(path))
     else:
-        with _open_gdal(path) as dataset:
+        with open_gdal(path) as dataset:
             yield GdalRaster(dataset, colour, band)
 
 
@@ -216,7 +216,7 @@ def read_header(path: Path) -> tuple[int, int, int]:
             orientation = exif.get(ExifTags.Base.Orientation, 1)
             width, height = image.size[::-1] if orientation in (5, 6, 7, 8) else image.size
             return width, height, orientation
-    with _open_gdal(path) as dataset:
+    with open_gdal(path) as dataset:
         return dataset.width, dataset.height, 1
 
 

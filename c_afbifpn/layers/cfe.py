@@ -61,5 +61,6 @@ class CFE(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         *parts, shortcut = self.reduce(x).split(self.widths, dim=1)
-        outputs = [branch(part.relu()) for branch, part in zip(self.branches, parts, strict=True)]
-        return torch.cat(outputs, dim=1).add_(shortcut)  # Eq. 4
+        # B3 needs the most memory, so it runs before the others hold any.
+        outputs = [self.branches[i](parts[i].relu()) for i in (2, 1, 0)]
+        return torch.cat(outputs[::-1], dim=1).add_(shortcut)  # Eq. 4

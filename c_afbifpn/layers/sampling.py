@@ -33,28 +33,32 @@ def sample_bilinear(
         table: (T, C), one or more maps in row-major order.
         origin: the table row of each point's cell (0, 0).
         width: the width of each point's map.
-        y, x: coordinates from 0 to the last cell, with cell centres at whole numbers.
+        y, x: coordinates that lie in the table, with cell centres at whole numbers.
         weight: a factor for each point.
         points: P. The five arguments above broadcast to B * P elements.
 
     Returns:
         (B, C), in at least single precision.
     """
-    top, left = y.detach().floor(), x.detach().floor()
-    down, right = y - top, x - left
+    rows = _corner_rows(origin + y.floor().int() * width + x.floor().int(), width)
+    # A corner past the edge has a zero share, so any row will do for it.
+    rows = rows.clamp_(0, len(table) - 1).view(-1, 4 * points)
+    shares = _corner_shares(y - y.detach().floor(), x - x.detach().floor(), weight).view(-1, 4 * points)
+    table = table.to(shares.dtype)
+    sampled = F.embedding_bag(rows, table.detach(), per_sample_weights=shares, mode="sum")
+    return _TableGradient.apply(sampled, table, rows, shares.detach())
+
+
+def _corner_rows(first: Tensor, width: Tensor | int) -> Tensor:
+    return torch.stack([first, first + 1, first + width, first + (width + 1)], dim=-1)
+
+
+def _corner_shares(down: Tensor, right: Tensor, weight: Tensor | None) -> Tensor:
     up = 1 - down
     if weight is not None:
         up, down = up * weight, down * weight
     up_right, down_right = up * right, down * right
-    shares = torch.stack([up - up_right, up_right, down - down_right, down_right], dim=-1)
-    first = origin + top.int() * width + left.int()
-    rows = torch.stack([first, first + 1, first + width, first + (width + 1)], dim=-1)
-    # A corner past the edge has a zero share, so any row will do for it.
-    rows = rows.clamp_(0, len(table) - 1).view(-1, 4 * points)
-    shares = shares.view(-1, 4 * points)
-    table = table.to(shares.dtype)
-    sampled = F.embedding_bag(rows, table.detach(), per_sample_weights=shares, mode="sum")
-    return _TableGradient.apply(sampled, table, rows, shares.detach())
+    return torch.stack([up - up_right, up_right, down - down_right, down_right], dim=-1)
 
 
 class _TableGradient(torch.autograd.Function):

@@ -72,10 +72,24 @@ def _sample_points(
     return points.clamp(min=0).minimum(size - 1), (points >= -1) & (points <= size)
 
 
+class _ConvLinear(nn.Linear):
+    """Infers on a CPU as a 1x1 convolution: oneDNN is up to twice as fast there as the BLAS."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training or x.device.type != "cpu" or torch.jit.is_tracing() or not len(x):
+            return super().forward(x)
+        maps = x[None, None].permute(0, 3, 1, 2)
+        return as_table(torch.conv2d(maps, self.weight[:, :, None, None], self.bias))
+
+
 class _RowPooling:
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         arguments = super().from_config(cfg, input_shape)  # type: ignore[misc]
+        for head in arguments.get("box_heads") or [arguments["box_head"]]:
+            for layer in head.modules():
+                if type(layer) is nn.Linear:
+                    layer.__class__ = _ConvLinear
         return {k: RowPooler(v) if isinstance(v, ROIPooler) else v for k, v in arguments.items()}
 
 

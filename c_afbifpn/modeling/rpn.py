@@ -6,14 +6,46 @@ without a graph, and once more, with one, on the 3x3 patches under those anchors
 Shapes: N images, A anchors in a cell, R anchors in an image, M sampled anchors.
 """
 
+from typing import Any
+
 import torch
 from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
 from detectron2.modeling.proposal_generator import RPN
-from detectron2.structures import ImageList, Instances
+from detectron2.modeling.proposal_generator.proposal_utils import find_top_rpn_proposals
+from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..layers.sampling import as_table
+
+
+def by_anchor(logits: list[Tensor], deltas: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """The head's maps for each level -> (N, R) logits and (N, R, 4) deltas."""
+    return (
+        [as_table(x).view(len(x), -1) for x in logits],
+        [as_table(x).view(len(x), -1, 4) for x in deltas],
+    )
+
+
+def best_proposals(
+    rpn: RPN,
+    anchors: list[Boxes],
+    logits: list[Tensor],
+    deltas: list[Tensor],
+    image_sizes: list[tuple[int, int]],
+    limits: tuple[int, int],
+) -> list[Instances]:
+    """`RPN.predict_proposals`, decoding only the best anchors. `limits` hold before and after NMS."""
+    boxes, scores = [], []
+    for level, level_logits, level_deltas in zip(anchors, logits, deltas, strict=True):
+        top, index = level_logits.float().topk(min(limits[0], level_logits.shape[1]), dim=1)
+        chosen = level_deltas.gather(1, index[..., None].expand(-1, -1, 4)).view(-1, 4)
+        decoded = rpn.box2box_transform.apply_deltas(chosen, level.tensor[index.flatten()])
+        boxes.append(decoded.view(len(top), -1, 4))
+        scores.append(top)
+    return find_top_rpn_proposals(
+        boxes, scores, image_sizes, rpn.nms_thresh, *limits, rpn.min_box_size, rpn.training
+    )
 
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
@@ -36,8 +68,7 @@ class SparseRPN(RPN):
         sampled_logits, sampled_deltas = self._head_at(maps, *sampled)
         with torch.no_grad():
             logits, deltas = self.rpn_head(maps)
-        logits = [as_table(x).view(len(x), -1) for x in logits]
-        deltas = [as_table(x).view(len(x), -1, 4) for x in deltas]
+        logits, deltas = by_anchor(logits, deltas)
         losses = self.losses(
             anchors,
             [torch.cat(logits, dim=1).index_put(sampled, sampled_logits)],
@@ -46,6 +77,14 @@ class SparseRPN(RPN):
             targets,
         )
         return self.predict_proposals(anchors, logits, deltas, images.image_sizes), losses
+
+    @torch.no_grad()
+    def predict_proposals(self, *predictions: Any) -> list[Instances]:
+        if torch.jit.is_tracing():  # The stock code keeps the number of anchors dynamic.
+            return super().predict_proposals(*predictions)
+        anchors, logits, deltas, sizes = predictions
+        limits = self.pre_nms_topk[self.training], self.post_nms_topk[self.training]
+        return best_proposals(self, anchors, logits, deltas, sizes, limits)
 
     def _head_at(self, maps: list[Tensor], image: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
         """(M,) image and anchor numbers -> (M,) logits and (M, 4) deltas."""

@@ -25,6 +25,7 @@ class Weights:
 
     Attributes:
         settings: the config of a model of ours.
+        int8: whether INT8 inference was measured to cost this model under 1 AP.
         expects: config values that weights from elsewhere were trained with.
         naming: "exact", or for a bare backbone "suffix" or "caffe2".
     """
@@ -35,6 +36,7 @@ class Weights:
     settings: Settings | None = None
     threshold: float = DEFAULT_THRESHOLD
     scores: dict[str, Any] = field(default_factory=dict)
+    int8: bool = False
     expects: Settings = field(default_factory=dict)
     naming: str = "exact"
 
@@ -56,6 +58,7 @@ class Weights:
                 "pixel_scaling": RULE,
                 "threshold": self.threshold,
                 "scores": self.scores,
+                "int8": self.int8,
             }
         )
 
@@ -65,7 +68,8 @@ class Weights:
         if content["format_version"] > FORMAT_VERSION or content["pixel_scaling"] != RULE:
             raise UserError(f"{source} comes from a newer c_afbifpn. Upgrade to read it.")
         classes, settings = list(map(str, content["classes"])), dict(content["config"])
-        return cls(state, source, classes, settings, float(content["threshold"]), content["scores"])
+        threshold, int8 = float(content["threshold"]), bool(content["int8"])
+        return cls(state, source, classes, settings, threshold, content["scores"], int8)
 
 
 def portable_name(dataset: str) -> str:

@@ -1,0 +1,1 @@
+"""Speed and whole-scene measurements. `make bench` runs them all."""

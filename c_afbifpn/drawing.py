@@ -1,0 +1,60 @@
+"""Pictures of boxes on images, and sheets of such pictures."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from .atomic import replacing
+
+FOUND, TRUE = (255, 70, 40), (40, 230, 90)
+_CAPTION = 14
+
+
+def to_picture(pixels: np.ndarray) -> Image.Image:
+    """uint8 (H, W, 1 or 3) -> RGB."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+
+
+def draw_boxes(
+    picture: Image.Image,
+    boxes: np.ndarray,
+    colour: tuple[int, int, int] = FOUND,
+    labels: Sequence[str] = (),
+    min_side: float = 0,
+) -> None:
+    """`min_side` enlarges boxes that would be too small to see."""
+    pen = ImageDraw.Draw(picture)
+    for i, box in enumerate(np.reshape(boxes, (-1, 4))):
+        centre, half = (box[:2] + box[2:]) / 2, np.maximum(box[2:] - box[:2], min_side) / 2
+        x0, y0, x1, y1 = *(centre - half), *(centre + half)
+        pen.rectangle((x0 - 1, y0 - 1, x1, y1), outline=colour)
+        if labels:
+            pen.text((x0, max(y0 - 12, 0)), labels[i], colour)
+
+
+def thumbnail(pixels: np.ndarray, side: int) -> tuple[Image.Image, float]:
+    """The picture with its longer side at `side`, and the factor that this took."""
+    factor = side / max(pixels.shape[:2])
+    size = (max(round(pixels.shape[1] * factor), 1), max(round(pixels.shape[0] * factor), 1))
+    return to_picture(pixels).resize(size, Image.Resampling.BILINEAR), factor
+
+
+def sheet(cells: Sequence[tuple[Image.Image, str]], side: int, columns: int = 0) -> Image.Image:
+    """A grid of pictures, each at most `side` pixels, with their captions."""
+    columns = columns or max(math.ceil(math.sqrt(len(cells))), 1)
+    wide, high = side + 4, max((picture.height for picture, _ in cells), default=side) + _CAPTION + 4
+    page = Image.new("RGB", (columns * wide, max(-(-len(cells) // columns), 1) * high), "#202020")
+    for i, (picture, caption) in enumerate(cells):
+        cell = Image.new("RGB", (side, high - 4), "#202020")
+        cell.paste(picture, (0, _CAPTION))
+        ImageDraw.Draw(cell).text((1, 1), caption, "white")
+        page.paste(cell, (i % columns * wide + 2, i // columns * high + 2))
+    return page
+
+
+def save_picture(picture: Image.Image, path: str | Path) -> None:
+    with replacing(path) as partial:
+        picture.save(partial)
