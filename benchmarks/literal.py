@@ -44,7 +44,9 @@ def cfe(m: Any, x: Tensor) -> Tensor:
 def attention(m: Any, x: Tensor) -> Tensor:
     """Eq. 5-10. `members` lists the cells of each region, and `real` which of them exist."""
     n, c, h, w = x.shape
-    high, wide = (math.ceil(side / m.num_regions) if m.num_regions else m.region_size for side in (h, w))
+    high, wide = (
+        math.ceil(side / m.num_regions) if m.num_regions else m.region_size for side in (h, w)
+    )
     grid = torch.arange(h * w, device=x.device).view(h, w)
     grid = F.pad(grid, (0, -w % wide, 0, -h % high), value=-1)
     members = grid.unfold(0, high, high).unfold(1, wide, wide).reshape(-1, high * wide)

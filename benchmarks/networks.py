@@ -5,7 +5,7 @@ Usage: python -m benchmarks.networks [--sizes 352x512 ...] [--rounds N]
 
 import argparse
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -104,12 +104,15 @@ def machine_rate(device: str) -> float:
     return max(rates.values())
 
 
-def compare(title: str, runs: dict[str, Callable[[], object]], rounds: int, rate: float) -> None:
+def compare(title: str, runs: Mapping[str, Callable[[], object]], rounds: int, rate: float) -> None:
     seconds, rows = interleave(runs, rounds, warm_up=2), []
     for name, run in runs.items():
         row = [name, f"{1000 * seconds[name]:.0f}", f"{peak_bytes(run) / 2**20:.0f}"]
         if name in OURS:
-            row += [f"{seconds[peer] / seconds[name]:.2f}x" for peer in (f"{name}, literal", OURS[name][1])]
+            row += [
+                f"{seconds[peer] / seconds[name]:.2f}x"
+                for peer in (f"{name}, literal", OURS[name][1])
+            ]
             row.append(f"{count_flops(run) / seconds[name] / rate:.0%}")
         elif name == LEAN:
             row += ["", f"{seconds[RCNN] / seconds[name]:.2f}x"]

@@ -24,9 +24,13 @@ class _Loader(yaml.SafeLoader):
     """Also reads the two Python tags that Detectron2's own configs use."""
 
 
+def _items(loader: _Loader, node: yaml.SequenceNode) -> list[Any]:
+    return loader.construct_sequence(node, deep=True)
+
+
 def _stock_anchors(loader: _Loader, node: yaml.SequenceNode) -> list[list[float]]:
     """The one expression in `Base-RetinaNet.yaml`, for any list of sizes."""
-    expression = "".join(str(loader.construct_sequence(node)[0]).split())
+    expression = "".join(str(_items(loader, node)[0]).split())
     start = "[[x,x*2**(1.0/3),x*2**(2.0/3)]forxin"
     if not expression.startswith(start):
         raise yaml.YAMLError("configs cannot run code: write out the value of the `eval`")
@@ -35,7 +39,7 @@ def _stock_anchors(loader: _Loader, node: yaml.SequenceNode) -> list[list[float]
 
 
 _Loader.add_constructor("tag:yaml.org,2002:python/object/apply:eval", _stock_anchors)
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _items)
 
 
 def default_config() -> CfgNode:

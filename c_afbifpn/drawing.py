@@ -29,7 +29,7 @@ def draw_boxes(
     pen = ImageDraw.Draw(picture)
     for i, box in enumerate(np.reshape(boxes, (-1, 4))):
         centre, half = (box[:2] + box[2:]) / 2, np.maximum(box[2:] - box[:2], min_side) / 2
-        x0, y0, x1, y1 = *(centre - half), *(centre + half)
+        x0, y0, x1, y1 = np.concatenate([centre - half, centre + half])
         pen.rectangle((x0 - 1, y0 - 1, x1, y1), outline=colour)
         if labels:
             pen.text((x0, max(y0 - 12, 0)), labels[i], colour)
@@ -45,7 +45,10 @@ def thumbnail(pixels: np.ndarray, side: int) -> tuple[Image.Image, float]:
 def sheet(cells: Sequence[tuple[Image.Image, str]], side: int, columns: int = 0) -> Image.Image:
     """A grid of pictures, each at most `side` pixels, with their captions."""
     columns = columns or max(math.ceil(math.sqrt(len(cells))), 1)
-    wide, high = side + 4, max((picture.height for picture, _ in cells), default=side) + _CAPTION + 4
+    wide, high = (
+        side + 4,
+        max((picture.height for picture, _ in cells), default=side) + _CAPTION + 4,
+    )
     page = Image.new("RGB", (columns * wide, max(-(-len(cells) // columns), 1) * high), "#202020")
     for i, (picture, caption) in enumerate(cells):
         cell = Image.new("RGB", (side, high - 4), "#202020")

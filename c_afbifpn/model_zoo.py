@@ -1,4 +1,4 @@
-"""The project's configs and trained models by name, with the functions of `detectron2.model_zoo`."""
+"""Our configs and trained models by name, with the functions of `detectron2.model_zoo`."""
 
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def get_checkpoint_url(config_path: str) -> str:
 
 
 def get_config(config_path: str, trained: bool = False) -> CfgNode:
-    """With `trained`, `MODEL.WEIGHTS` are the trained weights and not those that training starts from."""
+    """With `trained`, `MODEL.WEIGHTS` are the trained weights and not the starting ones."""
     cfg = load_config(get_config_file(config_path))
     if trained:
         cfg.MODEL.WEIGHTS = get_checkpoint_url(config_path)

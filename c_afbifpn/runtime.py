@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import warnings
 
 import cv2
 import torch
@@ -16,6 +17,7 @@ def tune_process() -> None:
     """For a program's entry point. Importing the package never calls it."""
     cv2.setNumThreads(0)  # Its threads would fight PyTorch's for the same cores.
     PathManager.set_logging(False)  # iopath's telemetry, which prints a traceback
+    warnings.filterwarnings("ignore", "torch.meshgrid")  # Detectron2's anchors raise it.
     if platform.libc_ver()[0] == "glibc":
         # By default every large tensor is mapped afresh, and its pages fault in one by one.
         libc = ctypes.CDLL(None)
@@ -42,4 +44,6 @@ def low_precision(device: torch.device) -> torch.dtype | None:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
-    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else None
+    return (
+        torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else None
+    )

@@ -26,7 +26,9 @@ def create_with_rattler(prefix: Path, scratch: Path) -> None:
         python = str(scratch / "venv/bin/python")
     packages = ["py-rattler>=0.15,<0.31", "pyyaml"]
     target = scratch / "packages"
-    subprocess.run([python, "-m", "pip", "install", "-q", "--target", target, *packages], check=True)
+    subprocess.run(
+        [python, "-m", "pip", "install", "-q", "--target", target, *packages], check=True
+    )
     sys.path.insert(0, str(target))
     import rattler
     import yaml

@@ -42,9 +42,9 @@ def overlapping_pairs(images: list[np.ndarray]) -> list[tuple[int, int]]:
             source, target = xy[np.array(matched).T]
             fit, inliers = cv2.estimateAffinePartial2D(source, target)
             # Any two ships look alike, so the features must spread beyond one ship.
-            if fit is not None and inliers.sum() >= MIN_INLIERS:
-                if np.ptp(source[inliers[:, 0] > 0], axis=0).max() > 60:
-                    pairs.append(pair)
+            agreed = source[inliers[:, 0] > 0] if fit is not None else source[:0]
+            if len(agreed) >= MIN_INLIERS and np.ptp(agreed, axis=0).max() > 60:
+                pairs.append(pair)
     return pairs
 
 

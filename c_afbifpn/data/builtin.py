@@ -78,8 +78,8 @@ def _voc_subset(classes: Sequence[str], count: int | None, split: str) -> list[L
     ]
     if count and len(images) < count:
         raise UserError(
-            f"VOC2007 {split} has {len(images)} images of {', '.join(classes)} here, and the subset "
-            f"needs {count}. Get the full VOC2007; datasets/README.md says where."
+            f"VOC2007 {split} has {len(images)} images of {', '.join(classes)} here, and the "
+            f"subset needs {count}. Get the full VOC2007; datasets/README.md says where."
         )
     # A hash gives the same draw on every version of Python and NumPy.
     images.sort(key=lambda image: hashlib.sha256(f"0:{image.path.stem}".encode()).digest())
@@ -119,4 +119,6 @@ def register_builtin() -> None:
     for name, (classes, count) in VOC_SUBSETS.items():
         _register(name, classes, partial(_voc_subset, classes, count, "train"), "voc07")
         for split in ("val", "test"):
-            _register(f"{name}_{split}", classes, partial(_voc_subset, classes, None, split), "voc07")
+            _register(
+                f"{name}_{split}", classes, partial(_voc_subset, classes, None, split), "voc07"
+            )

@@ -9,7 +9,7 @@ from detectron2.structures import BoxMode
 
 from ..errors import UserError, suggest
 from .formats import coco, voc, yolo
-from .formats.labels import Files, LabelledImage, Labels, Split
+from .formats.labels import WHOLE, Files, LabelledImage, Labels, Split
 from .raster import read_header
 
 Record = dict[str, Any]
@@ -32,7 +32,9 @@ def read_folder(folder: str | Path) -> Labels:
                 level = [path for path in level if path.name == name]
         found = {path: labels for path in level if (labels := _read_root(path, files))}
         if len(found) > 1:
-            raise UserError(f"{root} holds several data sets. Name one: {', '.join(map(str, found))}")
+            raise UserError(
+                f"{root} holds several data sets. Name one: {', '.join(map(str, found))}"
+            )
         if found:
             return found.popitem()[1]
         level = [child for path in level for child in files.folders(path)][:MAX_FOLDERS]
@@ -43,6 +45,9 @@ def _read_root(root: Path, files: Files) -> Labels | None:
     broken = None
     for reader in (coco, voc, yolo):
         labels = reader.read(root, files)
+        only = next(iter(labels.splits)) if len(labels.splits) == 1 else WHOLE
+        if not re.search(f"train|val|test|^{WHOLE}$", only) and files.find(root, only):
+            continue  # That subfolder is the data set, and not a split.
         if any(split.images for split in labels.splits.values()):
             used = {b.name for s in labels.splits.values() for i in s.images for b in i.boxes}
             labels.classes = list(dict.fromkeys([*labels.classes, *sorted(used)]))
@@ -79,7 +84,9 @@ def find_split(labels: Labels, name: str, folder: str | Path) -> Split:
 def to_records(images: Sequence[LabelledImage], classes: Sequence[str]) -> list[Record]:
     """Records in the order of their file names, so that the layout does not change a result."""
     index = {name: i for i, name in enumerate(classes)}
-    return [to_record(image, index) for image in sorted(images, key=lambda i: (i.path.name, i.path))]
+    return [
+        to_record(image, index) for image in sorted(images, key=lambda i: (i.path.name, i.path))
+    ]
 
 
 def to_record(image: LabelledImage, index: dict[str, int]) -> Record:

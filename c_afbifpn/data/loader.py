@@ -60,7 +60,9 @@ class TrainBatches:
         rng, size = default_rng([self.cfg.SEED, 0, epoch]), self.cfg.SOLVER.IMS_PER_BATCH
         order = np.resize(rng.permutation(len(self.records)), -(-len(self.records) // size) * size)
         if self.cfg.DATALOADER.ASPECT_RATIO_GROUPING and not self.cfg.INPUT.PATCH.SIZE:
-            tall = [self.records[i].get("height", 0) > self.records[i].get("width", 0) for i in order]
+            tall = [
+                self.records[i].get("height", 0) > self.records[i].get("width", 0) for i in order
+            ]
             order = order[np.argsort(tall, kind="stable")]
         return rng.permutation(order.reshape(-1, size))
 
@@ -87,11 +89,18 @@ class TrainBatches:
         sizes, (height, width) = cfg.INPUT.MIN_SIZE_TRAIN, pixels.shape[:2]
         by_range = cfg.INPUT.MIN_SIZE_TRAIN_SAMPLING == "range"
         shortest = rng.integers(sizes[0], sizes[-1] + 1) if by_range else rng.choice(sizes)
-        pixels = resize(pixels, resize_factor(height, width, int(shortest), cfg.INPUT.MAX_SIZE_TRAIN))
+        pixels = resize(
+            pixels, resize_factor(height, width, int(shortest), cfg.INPUT.MAX_SIZE_TRAIN)
+        )
         flips = random_flips(pixels.shape[0], pixels.shape[1], cfg, rng)
         transform = T.ResizeTransform(height, width, *pixels.shape[:2]) + flips
-        pixels = flips.apply_image(random_tone(pixels, cfg, rng))
-        keys = ("bbox", "bbox_mode", "category_id", *(["segmentation"] if cfg.MODEL.MASK_ON else []))
+        pixels = flips.apply_image(np.array(random_tone(pixels, cfg, rng)))
+        keys = (
+            "bbox",
+            "bbox_mode",
+            "category_id",
+            *(["segmentation"] if cfg.MODEL.MASK_ON else []),
+        )
         annotations = [
             detection_utils.transform_instance_annotations(
                 {key: annotation[key] for key in keys}, transform, pixels.shape[:2]

@@ -59,12 +59,14 @@ class PatchSampler:
         return flips.apply_image(canvas), boxes
 
     def _any(self, rng: Generator) -> Record:
-        return self.records[rng.integers(len(self.records))]
+        return self.records[int(rng.integers(len(self.records)))]
 
     def _crop(self, record: Record, width: int, height: int, aim: bool, rng: Generator) -> Crop:
         """At most `width` x `height` pixels of `record`. With `aim`, they show an object."""
         pixels, settings = self.pixels(record), self.cfg.INPUT
-        rows = [[*a["bbox"], a["category_id"]] for a in record["annotations"] if not a.get("iscrowd")]
+        rows = [
+            [*a["bbox"], a["category_id"]] for a in record["annotations"] if not a.get("iscrowd")
+        ]
         boxes = np.array(rows, np.float64).reshape(-1, 5)
         full = np.array(pixels.shape[1::-1])
         low, high = map(math.log, settings.PATCH.SCALE)

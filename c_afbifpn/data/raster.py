@@ -43,7 +43,9 @@ class Raster(ABC):
             return Scaling("8-bit")
         columns = (_block_starts(self.width)[:, None] + np.arange(BLOCK)).ravel()
         strips = [
-            self.read(0, y, self.width, min(y + BLOCK, self.height))[:, columns[columns < self.width]]
+            self.read(0, y, self.width, min(y + BLOCK, self.height))[
+                :, columns[columns < self.width]
+            ]
             for y in _block_starts(self.height)
         ]
         return fit_scaling(strips, self.declared_units if units == "auto" else units, self.integers)
@@ -63,9 +65,7 @@ def _as_pixels(values: np.ndarray) -> np.ndarray:
         return np.ma.filled(values.astype(np.float32), np.nan)
 
 
-def choose_bands(
-    names: list[str], band: int | str | None, colour: bool, source: str
-) -> list[int]:
+def choose_bands(names: list[str], band: int | str | None, colour: bool, source: str) -> list[int]:
     """0-based bands: `band`, or else the first three for `colour`, or else a co-polarised one."""
 
     def named(word: str) -> list[int]:
@@ -85,13 +85,22 @@ class ArrayRaster(Raster):
     """An (H, W), (H, W, bands) or (bands, H, W) array, masked or not. Colour is RGB."""
 
     def __init__(
-        self, array: np.ndarray, colour: bool, band: int | str | None = None, name: str = "The array"
+        self,
+        array: np.ndarray,
+        colour: bool,
+        band: int | str | None = None,
+        name: str = "The array",
     ) -> None:
         if array.ndim == 2:
             array = array[..., None]
         elif array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
             array = array.transpose(1, 2, 0)
-        if array.ndim != 3 or array.shape[2] > 4 or not array.size or array.dtype.kind not in "uifc":
+        if (
+            array.ndim != 3
+            or array.shape[2] > 4
+            or not array.size
+            or array.dtype.kind not in "uifc"
+        ):
             raise UserError(
                 f"{name} must be numbers of shape (H, W) or (H, W, up to 4 bands), "
                 f"not {array.dtype} of shape {array.shape}."

@@ -55,6 +55,9 @@ def fit_scaling(strips: list[np.ndarray], units: str = "auto", integers: bool = 
         values = np.concatenate([strip.ravel() for strip in strips])
         values = values[np.isfinite(values) & (values > 0)]
         return Scaling("colour", float(np.log(np.percentile(values, 99.9))) if values.size else 0)
+    # An undeclared nodata value, such as -9999, and the floor of a dB scale are the lowest value.
+    lowest = min(np.min(strip, initial=np.inf, where=np.isfinite(strip)) for strip in strips)
+    strips = [np.where(strip == lowest, np.nan, strip) for strip in strips]
     if units == "auto":
         _, levels, _ = _block_statistics([np.where(s == 0, np.nan, s) for s in strips])
         if levels.size and np.percentile(levels, DARK_PERCENTILE) < -1:

@@ -50,7 +50,12 @@ _RANGES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
     (
         "0 or more",
         lambda value: value >= 0,
-        ["INPUT.MIN_SIZE_TEST", "INPUT.TONE.SPECKLE", "SOLVER.KEEP_CHECKPOINTS", "TEST.EVAL_PERIOD"],
+        [
+            "INPUT.MIN_SIZE_TEST",
+            "INPUT.TONE.SPECKLE",
+            "SOLVER.KEEP_CHECKPOINTS",
+            "TEST.EVAL_PERIOD",
+        ],
     ),
     (
         "from 0 to 1",

@@ -48,7 +48,9 @@ def prepare(
     if not any("OUTPUT_DIR" in settings for _, settings in layers):
         path = find_config(config_file).resolve().with_suffix("")
         ours = path.is_relative_to(CONFIGS.resolve())
-        cfg.OUTPUT_DIR = str("output" / (path.relative_to(CONFIGS.resolve()) if ours else Path(path.name)))
+        cfg.OUTPUT_DIR = str(
+            "output" / (path.relative_to(CONFIGS.resolve()) if ours else Path(path.name))
+        )
     check_config(cfg, 1 if eval_only else world_size)
     check_device(cfg.MODEL.DEVICE, local_processes)
     folder = RunFolder(cfg.OUTPUT_DIR)

@@ -17,11 +17,15 @@ HEADLINE = ("AP", "AP50", "AP75", "APs", "APm", "APl")
 
 
 def ground_truth(dataset: Dataset) -> Json:
-    """COCO JSON that pycocotools scores rightly: annotation ids start at 1, and area is the box's."""
-    images, annotations = [], []
+    """COCO JSON that pycocotools scores rightly: ids start at 1, and area is the box's."""
+    images: list[Json] = []
+    annotations: list[Json] = []
     for record in dataset.records:
         images.append(
-            {"id": record["image_id"], **{k: record.get(k) for k in ("file_name", "width", "height")}}
+            {
+                "id": record["image_id"],
+                **{k: record.get(k) for k in ("file_name", "width", "height")},
+            }
         )
         for item in record["annotations"]:
             x0, y0, x1, y1 = map(float, item["bbox"])
@@ -106,7 +110,7 @@ def voc_scores(truth: Json, predictions: list[Json], eleven_points: bool) -> dic
             recall, precision = hits.cumsum() / count, hits.cumsum() / np.arange(1, len(hits) + 1)
             envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
             if eleven_points:
-                score = envelope[np.searchsorted(recall, np.arange(11) / 10)].mean()
+                score = envelope[np.searchsorted(recall, np.arange(0, 1.1, 0.1))].mean()
             else:
                 score = (np.diff(recall, prepend=0) * envelope[:-1]).sum()
             scores[f"AP-{category['name']}"] = float(100 * score)
@@ -124,7 +128,9 @@ def _voc_hits(objects: list[Json], found: list[Json]) -> np.ndarray:
     for prediction in sorted(found, key=lambda p: -p["score"]):
         near = by_image[prediction["image_id"]]
         boxes = [item["bbox"] for item in near]
-        overlaps = mask.iou([prediction["bbox"]], boxes, [0] * len(near))[0] if near else np.zeros(1)
+        overlaps = (
+            mask.iou([prediction["bbox"]], boxes, [0] * len(near))[0] if near else np.zeros(1)
+        )
         if overlaps.max() <= 0.5:
             hits.append(False)
         elif (best := near[overlaps.argmax()])["area"] >= 0:

@@ -35,7 +35,7 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
 
 
 def _pool_in_float32(_: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The stock pooler rounds boxes to the features' type, which in bfloat16 moves them by pixels."""
+    """The stock pooler rounds boxes to the features' type. In bfloat16 they move by pixels."""
     return [x.float() for x in arguments[0]], *arguments[1:]
 
 
@@ -75,7 +75,9 @@ class Solver:
         if not (values.sum() + (0 if self.scaler.is_enabled() else norm)).isfinite():
             raise FloatingPointError
         if 0 < solver.MAX_GRAD_NORM < norm:
-            nn.utils.clip_grads_with_norm_(self.parameters, solver.MAX_GRAD_NORM, norm, foreach=True)
+            nn.utils.clip_grads_with_norm_(
+                self.parameters, solver.MAX_GRAD_NORM, norm, foreach=True
+            )
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()

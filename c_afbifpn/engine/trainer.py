@@ -12,7 +12,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from detectron2.utils import comm
-from detectron2.utils.events import CommonMetricPrinter, EventStorage, JSONWriter, TensorboardXWriter
+from detectron2.utils.events import (
+    CommonMetricPrinter,
+    EventStorage,
+    EventWriter,
+    JSONWriter,
+    TensorboardXWriter,
+)
 from detectron2.utils.logger import setup_logger
 from torch import Tensor, distributed, nn
 
@@ -96,7 +102,9 @@ def _train(job: Job) -> None:
         if len(set(comm.all_gather(solver.iteration))) > 1:
             raise UserError("To resume on several machines, put OUTPUT_DIR on a shared disk.")
         if solver.iteration > cfg.SOLVER.MAX_ITER:
-            raise UserError(f"The run has {solver.iteration} iterations, more than SOLVER.MAX_ITER.")
+            raise UserError(
+                f"The run has {solver.iteration} iterations, more than SOLVER.MAX_ITER."
+            )
         if main:
             write_file(folder.path / CONFIG, cfg.dump())
             folder.drop_metrics_from(solver.iteration)
@@ -121,19 +129,13 @@ class _Loop:
         self.job, self.cfg, self.solver, self.folder = job, job.cfg, solver, folder
         self.storage = EventStorage(solver.iteration)
         self.saved_at = time.monotonic()
-        self.writers = []
-        if comm.is_main_process():
-            self.writers = [
-                CommonMetricPrinter(self.cfg.SOLVER.MAX_ITER),
-                JSONWriter(str(folder.path / METRICS)),
-                TensorboardXWriter(str(folder.path), purge_step=solver.iteration),
-            ]
+        self.writers: list[EventWriter] = []
 
     def run(self) -> None:
         with self.storage, ExitStack() as stack:
-            for writer in self.writers:
-                stack.enter_context(closing(writer))
             with _deferred_signals() as signals:
+                if comm.is_main_process():
+                    self.writers = [stack.enter_context(closing(w)) for w in self._open_writers()]
                 self._train(signals)
             weights = _describe(self.job, _on_every_process(self.solver.scored))
             if comm.is_main_process():
@@ -141,6 +143,13 @@ class _Loop:
             scores, threshold = self._evaluate(weights.state)
             if comm.is_main_process():
                 _share(weights, scores, threshold, self.folder.path)
+
+    def _open_writers(self) -> list[EventWriter]:
+        return [
+            CommonMetricPrinter(self.cfg.SOLVER.MAX_ITER),
+            JSONWriter(str(self.folder.path / METRICS)),
+            TensorboardXWriter(str(self.folder.path), purge_step=self.solver.iteration),
+        ]
 
     def _train(self, signals: list[int]) -> None:
         cfg, solver = self.cfg, self.solver

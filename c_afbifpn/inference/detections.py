@@ -50,7 +50,7 @@ class Detections:
 
     @classmethod
     def from_dict(cls, content: dict[str, Any]) -> "Detections":
-        arrays = {
+        arrays: dict[str, Any] = {
             key: np.array(content[key], dtype).reshape(-1, *shape)
             for key, (dtype, shape) in _ARRAYS.items()
             if content[key] is not None

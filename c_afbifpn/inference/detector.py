@@ -27,6 +27,7 @@ from .tiling import SECOND_LOOK_SCORE, detect_in_tiles
 if TYPE_CHECKING:
     from .land_mask import LandMask
 
+TILE, OVERLAP = 1024, 96
 MIN_TILE, MAX_TILE = 128, 4096
 MAX_PHOTO_PIXELS = 250_000_000
 
@@ -57,8 +58,8 @@ class Detector:
         threshold: float | None = None,
         device: str | None = None,
         engine: str = "auto",
-        tile: int = 1024,
-        overlap: int = 96,
+        tile: int = TILE,
+        overlap: int = OVERLAP,
         progress: bool = False,
     ) -> None:
         if threshold is not None and not 0 <= threshold <= 1:
@@ -111,7 +112,9 @@ class Detector:
         rows = rows[np.argsort(-rows[:, 4], kind="stable")]
         size = scene.raster.width, scene.raster.height
         boxes, scores, classes = rows[:, :4], rows[:, 4], rows[:, 5].astype(int)
-        found = Detections(scene.name, *size, scene.reading, self.class_names, boxes, scores, classes)
+        found = Detections(
+            scene.name, *size, scene.reading, self.class_names, boxes, scores, classes
+        )
         found.time = scene.time
         if scene.place is not None:
             found.centres = scene.place.locate((boxes[:, :2] + boxes[:, 2:]) / 2)
@@ -141,7 +144,8 @@ class Detector:
             live = {w: pixels for w, pixels in batch if pixels is not None and pixels.any()}
             found = dict(zip(live, plan.run(list(live.values())), strict=True))
             return [
-                self._placed(found[w], live[w], w) if w in live else np.zeros((0, 6)) for w, _ in batch
+                self._placed(found[w], live[w], w) if w in live else np.zeros((0, 6))
+                for w, _ in batch
             ]
 
         def detect(windows: Sequence[Window]) -> Iterator[np.ndarray]:

@@ -51,7 +51,9 @@ class Engines:
         self.network, self.name, self.int8_checked = network, name, int8_checked
         self.on_cpu = network.model.device.type == "cpu"
         if name not in ENGINES or (name.startswith("openvino") and not self.on_cpu):
-            raise UserError(f"The engine is '{name}'. Use auto or torch, or on a CPU one of {ENGINES}.")
+            raise UserError(
+                f"The engine is '{name}'. Use auto or torch, or on a CPU one of {ENGINES}."
+            )
         self._compiled = lru_cache(2)(self._compile)
 
     def choose(self, shape: tuple[int, ...], tiles: int) -> Plan:
@@ -66,7 +68,9 @@ class Engines:
             return Plan(self.network, self.network.dense, 1, streams)
         stride = self.network.model.backbone.size_divisibility
         padded = tuple(-(-side // stride) * stride for side in shape)
-        return Plan(self.network, self._compiled(padded, streams, name.endswith("int8")), 1, streams)
+        return Plan(
+            self.network, self._compiled(padded, streams, name.endswith("int8")), 1, streams
+        )
 
     def _compile(self, shape: tuple[int, int], streams: int, int8: bool) -> Engine:
         from .openvino_engine import OpenVinoEngine  # Only here, because it is slow to import.

@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from detectron2.config import CfgNode
 from detectron2.layers import batched_nms
 from detectron2.modeling.meta_arch.retinanet import permute_to_N_HWA_K
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..atomic import write_file
-from ..modeling.build import is_dense
 from ..weights import Weights
-from .network import restore
+from .network import Network, length
 
 OPSET = 18  # the first whose Resize has Pillow's antialiasing
 
@@ -25,7 +23,8 @@ def to_onnx(module: nn.Module, example: Tensor, **options: Any) -> bytes:
     """By tracing, which Detectron2's models are written for."""
     buffer = io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, (example,), buffer, opset_version=OPSET, dynamo=False, **options)
+        target: Any = buffer  # The tracing exporter takes a stream, whatever its annotation says.
+        torch.onnx.export(module, (example,), target, opset_version=OPSET, dynamo=False, **options)
     return buffer.getvalue()
 
 
@@ -47,9 +46,9 @@ class _Resize(torch.autograd.Function):
 class _WholeDetector(nn.Module):
     """uint8 RGB (H, W, 3) -> boxes in its pixels, scores and classes."""
 
-    def __init__(self, model: nn.Module, cfg: CfgNode) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
-        self.model, self.cfg = model, cfg
+        self.network, self.model, self.cfg = network, network.model, network.cfg
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         settings = self.cfg.INPUT
@@ -60,26 +59,34 @@ class _WholeDetector(nn.Module):
         if settings.MIN_SIZE_TEST:
             limits = settings.MIN_SIZE_TEST / size.min(), settings.MAX_SIZE_TEST / size.max()
             new_size = (size * torch.minimum(*limits) + 0.5).floor()
-            x = _Resize.apply(x[None], torch.cat([torch.tensor([1, 3]), new_size.long()]))[0].round()
-        inputs = [{"image": x[[2, 1, 0]] if settings.FORMAT == "BGR" else x}]
-        if is_dense(self.cfg):
-            boxes, scores, classes = self._retinanet(inputs)
+            x = _Resize.apply(x[None], torch.cat([torch.tensor([1, 3]), new_size.long()]))[
+                0
+            ].round()
+        x = x[[2, 1, 0]] if settings.FORMAT == "BGR" else x
+        images = self.model.preprocess_image([{"image": x}])
+        outputs = self.network.dense(images.tensor)
+        if self.network.one_stage:
+            levels = len(outputs) // 2
+            boxes, scores, classes = self._retinanet(outputs[:levels], outputs[levels:])
         else:
-            found = self.model.inference(inputs, do_postprocess=False)[0]
+            found = self.network.finish(images, outputs)
             boxes, scores, classes = found.pred_boxes.tensor, found.scores, found.pred_classes
         corner = [1, 0, 1, 0]
-        boxes = (boxes * (size / new_size).float()[corner]).clamp(min=0).minimum(size.float()[corner])
+        boxes = (
+            (boxes * (size / new_size).float()[corner]).clamp(min=0).minimum(size.float()[corner])
+        )
         keep = ((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])).nonzero()[:, 0]
         return boxes[keep], scores[keep], classes[keep]
 
-    def _retinanet(self, inputs: list[dict[str, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
+    def _retinanet(
+        self, all_logits: list[Tensor], all_deltas: list[Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The stock decoding would fix the example's number of candidates in the graph."""
         model, found = self.model, []
-        features = model.backbone(model.preprocess_image(inputs).tensor)
-        maps = [features[name] for name in model.head_in_features]
-        for anchors, logits, deltas in zip(model.anchor_generator(maps), *model.head(maps), strict=True):
+        all_anchors = model.anchor_generator(all_logits)
+        for anchors, logits, deltas in zip(all_anchors, all_logits, all_deltas, strict=True):
             scores = permute_to_N_HWA_K(logits, model.num_classes).flatten().sigmoid()
-            count = torch._shape_as_tensor(scores)[0].clamp(max=model.test_topk_candidates)
+            count = length(scores).clamp(max=model.test_topk_candidates)
             scores, index = scores.topk(count)
             keep = (scores > model.test_score_thresh).nonzero()[:, 0]
             anchor, classes = index // model.num_classes, index % model.num_classes
@@ -99,7 +106,7 @@ def export_onnx(weights: Weights, path: str | Path) -> None:
     example = torch.randint(256, (200, 300, 3), generator=torch.Generator().manual_seed(0)).byte()
     outputs = ["boxes", "scores", "classes"]
     content = to_onnx(
-        _WholeDetector(restore(weights), weights.config()).eval(),
+        _WholeDetector(Network(weights, "cpu")).eval(),
         example,
         input_names=["image"],
         output_names=outputs,

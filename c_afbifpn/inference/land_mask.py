@@ -72,7 +72,9 @@ class _VectorMask(LandMask):
         bounds = info["total_bounds"] or (0, 0, 0, 0)
         super().__init__(path, scene, info["crs"], bounds[2])
         if self.crs.is_geographic and max(abs(bounds[1]), abs(bounds[3])) > 91:
-            raise UserError(f"The land mask {path} is not in degrees, as its CRS says. Set its CRS.")
+            raise UserError(
+                f"The land mask {path} is not in degrees, as its CRS says. Set its CRS."
+            )
         ring = self._to_mask(_outline((0, 0, scene.raster.width, scene.raster.height), 64))
         margin = np.ptp(ring, axis=0) / 20
         near = (*(ring.min(0) - margin), *(ring.max(0) + margin))

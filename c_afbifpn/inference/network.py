@@ -12,7 +12,7 @@ from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
 from ..data.preprocess import to_tensor
-from ..modeling.build import build_detector, is_dense
+from ..modeling.build import Model, build_detector, is_dense
 from ..modeling.rpn import best_proposals, by_anchor
 from ..weights import Weights, load_weights
 
@@ -21,8 +21,13 @@ Engine = Callable[[Tensor], Sequence[Tensor]]
 MAX_OBJECTS = 3_000  # in one tile or photo
 
 
+def length(x: Tensor) -> Tensor:
+    """`len(x)`, in a form that tracing does not fix."""
+    return torch._shape_as_tensor(x)[0]
+
+
 class DensePart(nn.Module):
-    def __init__(self, model: nn.Module, one_stage: bool) -> None:
+    def __init__(self, model: Model, one_stage: bool) -> None:
         super().__init__()
         self.backbone = model.backbone
         if one_stage:
@@ -38,7 +43,7 @@ class DensePart(nn.Module):
         return [*(features[name] for name in self.features), *logits, *deltas]
 
 
-def restore(weights: Weights, device: str = "cpu") -> nn.Module:
+def _restore(weights: Weights, device: str = "cpu") -> Model:
     """The stock model that `weights` describe, ready for inference of boxes."""
     cfg = weights.config()
     cfg.MODEL.DEVICE = device
@@ -52,11 +57,11 @@ def restore(weights: Weights, device: str = "cpu") -> nn.Module:
 
 
 class Network:
-    def __init__(self, weights: Weights, device: str, min_score: float) -> None:
-        """Boxes that score under `min_score`, or under the config's own floor, are not reported."""
-        self.cfg, self.model = weights.config(), restore(weights, device)
+    def __init__(self, weights: Weights, device: str, min_score: float = 1.0) -> None:
+        """It reports boxes from the config's score floor, or from `min_score` if that is lower."""
+        self.cfg, self.model = weights.config(), _restore(weights, device)
         self.one_stage = is_dense(self.cfg)
-        self.dense = DensePart(self.model, self.one_stage).eval()
+        self.dense: DensePart = DensePart(self.model, self.one_stage).eval()
         for module in self.model.modules():
             if hasattr(module, "test_score_thresh"):
                 module.test_score_thresh = min(module.test_score_thresh, min_score)
@@ -69,14 +74,15 @@ class Network:
         results = []
         for i, size in enumerate(images.image_sizes):
             image = ImageList(images.tensor[i : i + 1], [size])
-            found = self._finish(image, [output[i : i + 1] for output in outputs])
+            found = self.finish(image, [output[i : i + 1] for output in outputs])
             found.pred_boxes.clip(size)
             found = found[found.pred_boxes.nonempty()]
             columns = [found.pred_boxes.tensor, found.scores[:, None], found.pred_classes[:, None]]
             results.append(torch.cat(columns, dim=1).double().cpu().numpy())
         return results
 
-    def _finish(self, image: ImageList, outputs: list[Tensor]) -> Instances:
+    def finish(self, image: ImageList, outputs: list[Tensor]) -> Instances:
+        """From the dense part's outputs for one image to its detections."""
         levels, names = len(self.dense.levels), self.dense.features
         logits, deltas = outputs[-2 * levels : -levels], outputs[-levels:]
         # Anchors need only the size of each level, which the logits have.
@@ -86,9 +92,17 @@ class Network:
         anchors = rpn.anchor_generator(logits)
         logits, deltas = by_anchor(logits, deltas)
         # The config's limits suit a chip. A crowded tile also keeps all that the RPN believes in.
+        # The counts stay tensors, so that an exported graph does the same.
         before, after = rpn.pre_nms_topk[False], rpn.post_nms_topk[False]
-        likely = max(int((level > 0).sum()) for level in logits)
-        limits = max(before, min(likely, 3 * MAX_OBJECTS)), max(after, 2 * MAX_OBJECTS)
-        proposals = best_proposals(rpn, anchors, logits, deltas, image.image_sizes, limits)[0]
-        proposals = proposals[: max(after, int((proposals.objectness_logits > 0).sum()))]
-        return self.model.roi_heads(image, dict(zip(names, outputs, strict=False)), [proposals])[0][0]
+        counts = [
+            (x > 0).sum().clamp(max=3 * MAX_OBJECTS).clamp(min=before).minimum(length(x[0]))
+            for x in logits
+        ]
+        limit = max(after, 2 * MAX_OBJECTS)
+        proposals = best_proposals(rpn, anchors, logits, deltas, image.image_sizes, counts, limit)[
+            0
+        ]
+        proposals = proposals[: (proposals.objectness_logits > 0).sum().clamp(min=after)]
+        return self.model.roi_heads(image, dict(zip(names, outputs, strict=False)), [proposals])[0][
+            0
+        ]

@@ -29,7 +29,12 @@ class OpenVinoEngine:
     """
 
     def __init__(
-        self, graph: bytes, shape: Sequence[int], streams: int, threads: int, calibration: Tensor | None
+        self,
+        graph: bytes,
+        shape: Sequence[int],
+        streams: int,
+        threads: int,
+        calibration: Tensor | None,
     ) -> None:
         core = ov.Core()
         model = core.read_model(graph)
@@ -40,7 +45,11 @@ class OpenVinoEngine:
         steps = ov.preprocess.PrePostProcessor(model)
         for i in range(len(model.outputs)):
             steps.output(i).postprocess().convert_layout([0, 2, 3, 1])
-        options = {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+        options = {
+            "NUM_STREAMS": streams,
+            "INFERENCE_NUM_THREADS": threads,
+            "ENABLE_CPU_PINNING": False,
+        }
         self._compiled = core.compile_model(steps.build(), "CPU", _FLOAT32 | options)
         self._idle: list[Any] = []
 
@@ -72,7 +81,9 @@ def quantize(core: Any, model: Any, calibration: np.ndarray) -> None:
         and np.prod(op.get_input_shape(1)) >= _MIN_QUANTIZED_WEIGHTS
     ]
     sources = {_key(op.input_value(0)): op.input_value(0) for op in convolutions}
-    probe = core.compile_model(ov.Model(list(sources.values()), model.get_parameters()), "CPU", _FLOAT32)
+    probe = core.compile_model(
+        ov.Model(list(sources.values()), model.get_parameters()), "CPU", _FLOAT32
+    )
     ranges = [[(x.min(), x.max()) for x in probe(image[None]).to_tuple()] for image in calibration]
     lows, highs = np.min(ranges, axis=0)[:, 0], np.max(ranges, axis=0)[:, 1]
     marked = {op.get_name() for op in convolutions}

@@ -62,7 +62,7 @@ def _margins(boxes: np.ndarray, window: Window, size: np.ndarray) -> np.ndarray:
 def _second_looks(
     fragments: list[np.ndarray], size: np.ndarray, tile: np.ndarray
 ) -> dict[Window, list[np.ndarray]]:
-    """Windows, snapped to a grid so that neighbours share one, and the fragments that each is for."""
+    """Windows, snapped to a grid so that neighbours share one, and each one's fragments."""
     looks: dict[Window, list[np.ndarray]] = {}
     step = np.maximum(tile // 4, 1)
     for box in fragments:

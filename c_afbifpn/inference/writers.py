@@ -20,7 +20,9 @@ DEGREE_DIGITS = 7  # about a centimetre
 
 def _rows(found: Detections) -> Iterator[dict[str, Any]]:
     for i in range(len(found)):
-        place = [None] * 2 if found.centres is None else found.centres[i].round(DEGREE_DIGITS).tolist()
+        place = (
+            [None] * 2 if found.centres is None else found.centres[i].round(DEGREE_DIGITS).tolist()
+        )
         size = [None] * 2 if found.metres is None else found.metres[i].round(1).tolist()
         name, score = found.class_names[found.classes[i]], round(float(found.scores[i]), 5)
         values = [found.image, name, score, *found.boxes[i].round(2).tolist(), *place, *size]
@@ -67,7 +69,9 @@ def _geometry(corners: np.ndarray) -> dict[str, Any]:
         parts = [np.column_stack([lon, lat])]
     else:
         whole = shapely.Polygon(np.column_stack([lon % 360, lat]))
-        halves = {shift: whole & shapely.box(shift / 2, -90, shift / 2 + 180, 90) for shift in (0, 360)}
+        halves = {
+            shift: whole & shapely.box(shift / 2, -90, shift / 2 + 180, 90) for shift in (0, 360)
+        }
         parts = [shapely.get_coordinates(h) - [shift, 0] for shift, h in halves.items() if h.area]
     rings = [shapely.LinearRing(part.round(DEGREE_DIGITS)) for part in parts]
     polygons = [[list((ring if ring.is_ccw else ring.reverse()).coords)] for ring in rings]

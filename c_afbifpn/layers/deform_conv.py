@@ -47,9 +47,7 @@ def _sample_table(x: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
     # Two cells of zeros on each side let a clamp stand in for a test of each corner.
     table = as_table(F.pad(x, (2, 2, 2, 2)))
     origin = torch.arange(n, dtype=torch.int32).view(-1, 1, 1, 1) * ((h + 4) * (w + 4))
-    taps = sample_bilinear(
-        table, origin + 2 * (w + 4) + 2, w + 4, ys.clamp(-2, h), xs.clamp(-2, w)
-    )
+    taps = sample_bilinear(table, origin + 2 * (w + 4) + 2, w + 4, ys.clamp(-2, h), xs.clamp(-2, w))
     return taps.view(n, h, w, -1).permute(0, 3, 1, 2)
 
 

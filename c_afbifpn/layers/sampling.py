@@ -43,7 +43,9 @@ def sample_bilinear(
     rows = _corner_rows(origin + y.floor().int() * width + x.floor().int(), width)
     # A corner past the edge has a zero share, so any row will do for it.
     rows = rows.clamp_(0, len(table) - 1).view(-1, 4 * points)
-    shares = _corner_shares(y - y.detach().floor(), x - x.detach().floor(), weight).view(-1, 4 * points)
+    shares = _corner_shares(y - y.detach().floor(), x - x.detach().floor(), weight).view(
+        -1, 4 * points
+    )
     table = table.to(shares.dtype)
     sampled = F.embedding_bag(rows, table.detach(), per_sample_weights=shares, mode="sum")
     return _TableGradient.apply(sampled, table, rows, shares.detach())

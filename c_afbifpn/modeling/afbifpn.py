@@ -14,6 +14,8 @@ from ..layers import CFE, AFBiFPNLayer, ConvNorm, RoutingAttention
 from ..layers.conv import NormFactory
 from .resnet import build_resnet
 
+_PAPER_LAYER = partial(AFBiFPNLayer, attention=RoutingAttention)
+
 
 class AFBiFPN(Backbone):
     """Maps (N, 3, H, W) to {"p2": (N, C, H / 4, W / 4), ...}, named after the strides.
@@ -33,7 +35,7 @@ class AFBiFPN(Backbone):
         in_features: Sequence[str],
         out_channels: int,
         lateral: Callable[[int, int], nn.Module] = CFE,
-        layer: Callable[[int, int], nn.Module] = partial(AFBiFPNLayer, attention=RoutingAttention),
+        layer: Callable[[int, int], nn.Module] = _PAPER_LAYER,
         repeats: int = 1,
         extra_levels: int = 0,
         norm: NormFactory = nn.BatchNorm2d,
@@ -97,7 +99,9 @@ def build_resnet_afbifpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> AFBiF
     bottom_up = build_resnet(cfg, input_shape)
     in_features = cfg.MODEL.FPN.IN_FEATURES
     last = int(math.log2(bottom_up.output_shape()[in_features[-1]].stride))
-    head = cfg.MODEL.RETINANET if cfg.MODEL.META_ARCHITECTURE == "RetinaNet" else cfg.MODEL.ROI_HEADS
+    head = (
+        cfg.MODEL.RETINANET if cfg.MODEL.META_ARCHITECTURE == "RetinaNet" else cfg.MODEL.ROI_HEADS
+    )
     top = max([last, *(level for level in range(10) if f"p{level}" in head.IN_FEATURES)])
     return AFBiFPN(
         bottom_up,

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeAlias
 
 from detectron2.config import CfgNode
-from detectron2.modeling import build_model
-from torch import nn
+from detectron2.modeling import GeneralizedRCNN, RetinaNet, build_model
 
 from ..errors import UserError
 
+Model: TypeAlias = GeneralizedRCNN | RetinaNet
 CLASS_KEYS = ("MODEL.ROI_HEADS.NUM_CLASSES", "MODEL.RETINANET.NUM_CLASSES")
 
 
@@ -31,7 +32,7 @@ def config_errors() -> Iterator[None]:
         ) from None
 
 
-def build_detector(cfg: CfgNode) -> nn.Module:
+def build_detector(cfg: CfgNode) -> Model:
     with config_errors():
         return build_model(cfg)
 

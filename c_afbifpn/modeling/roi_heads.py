@@ -20,7 +20,7 @@ from ..layers.sampling import as_table, sample_bilinear
 class RowPooler(nn.Module):
     """Computes what `stock` does, reading whole channels-last rows of all levels at once.
 
-    That takes aligned ROIAlign with a fixed sampling ratio, on a CPU. Anything else goes to `stock`.
+    That takes aligned ROIAlign with a fixed sampling ratio, on a CPU. The rest goes to `stock`.
     """
 
     def __init__(self, stock: ROIPooler) -> None:
@@ -79,7 +79,8 @@ class _ConvLinear(nn.Linear):
         if self.training or x.device.type != "cpu" or torch.jit.is_tracing() or not len(x):
             return super().forward(x)
         maps = x[None, None].permute(0, 3, 1, 2)
-        return as_table(torch.conv2d(maps, self.weight[:, :, None, None], self.bias))
+        # Dilation leaves a 1x1 kernel as it is, and makes PyTorch pick oneDNN on one thread too.
+        return as_table(torch.conv2d(maps, self.weight[:, :, None, None], self.bias, dilation=2))
 
 
 class _RowPooling:

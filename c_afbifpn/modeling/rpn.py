@@ -6,6 +6,7 @@ without a graph, and once more, with one, on the 3x3 patches under those anchors
 Shapes: N images, A anchors in a cell, R anchors in an image, M sampled anchors.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -22,8 +23,8 @@ from ..layers.sampling import as_table
 def by_anchor(logits: list[Tensor], deltas: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     """The head's maps for each level -> (N, R) logits and (N, R, 4) deltas."""
     return (
-        [as_table(x).view(len(x), -1) for x in logits],
-        [as_table(x).view(len(x), -1, 4) for x in deltas],
+        [as_table(x).reshape(x.shape[0], -1) for x in logits],
+        [as_table(x).reshape(x.shape[0], -1, 4) for x in deltas],
     )
 
 
@@ -33,18 +34,21 @@ def best_proposals(
     logits: list[Tensor],
     deltas: list[Tensor],
     image_sizes: list[tuple[int, int]],
-    limits: tuple[int, int],
+    counts: Sequence[Any],
+    limit: int,
 ) -> list[Instances]:
-    """`RPN.predict_proposals`, decoding only the best anchors. `limits` hold before and after NMS."""
+    """`RPN.predict_proposals`, decoding only each level's best `counts` anchors, up to `limit`."""
     boxes, scores = [], []
-    for level, level_logits, level_deltas in zip(anchors, logits, deltas, strict=True):
-        top, index = level_logits.float().topk(min(limits[0], level_logits.shape[1]), dim=1)
+    for level, level_logits, level_deltas, count in zip(
+        anchors, logits, deltas, counts, strict=True
+    ):
+        top, index = level_logits.float().topk(count, dim=1)
         chosen = level_deltas.gather(1, index[..., None].expand(-1, -1, 4)).view(-1, 4)
         decoded = rpn.box2box_transform.apply_deltas(chosen, level.tensor[index.flatten()])
-        boxes.append(decoded.view(len(top), -1, 4))
+        boxes.append(decoded.view(top.shape[0], -1, 4))
         scores.append(top)
     return find_top_rpn_proposals(
-        boxes, scores, image_sizes, rpn.nms_thresh, *limits, rpn.min_box_size, rpn.training
+        boxes, scores, image_sizes, rpn.nms_thresh, 2**31 - 1, limit, rpn.min_box_size, rpn.training
     )
 
 
@@ -83,8 +87,9 @@ class SparseRPN(RPN):
         if torch.jit.is_tracing():  # The stock code keeps the number of anchors dynamic.
             return super().predict_proposals(*predictions)
         anchors, logits, deltas, sizes = predictions
-        limits = self.pre_nms_topk[self.training], self.post_nms_topk[self.training]
-        return best_proposals(self, anchors, logits, deltas, sizes, limits)
+        counts = [min(self.pre_nms_topk[self.training], x.shape[1]) for x in logits]
+        limit = self.post_nms_topk[self.training]
+        return best_proposals(self, anchors, logits, deltas, sizes, counts, limit)
 
     def _head_at(self, maps: list[Tensor], image: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
         """(M,) image and anchor numbers -> (M,) logits and (M, 4) deltas."""

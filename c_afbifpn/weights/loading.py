@@ -43,7 +43,9 @@ def load_weights(
                 f"{_summary(needed)}. Set MODEL.WEIGHTS and MODEL.RESNETS.DEPTH to match."
             )
     elif missing or unused:
-        fault = f"leaves {_summary(missing)} unloaded" if missing else f"also has {_summary(unused)}"
+        fault = (
+            f"leaves {_summary(missing)} unloaded" if missing else f"also has {_summary(unused)}"
+        )
         raise UserError(
             f"{weights.source} {fault}, so it is not the model of this config. "
             "Set MODEL.WEIGHTS to weights that were trained with this config."
@@ -92,5 +94,7 @@ def _text(value: object) -> str:
 
 
 def _summary(keys: list[str]) -> str:
-    parts = list(dict.fromkeys(".".join(key.split(".")[:3]).removesuffix(".weight") for key in keys))
+    parts = list(
+        dict.fromkeys(".".join(key.split(".")[:3]).removesuffix(".weight") for key in keys)
+    )
     return ", ".join(parts[:3]) + (f" and {len(parts) - 3} more parts" if len(parts) > 3 else "")

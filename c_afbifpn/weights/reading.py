@@ -45,6 +45,11 @@ def _number_type(*arguments: Any) -> np.dtype:
     return dtype
 
 
+def _from_buffer(data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> np.ndarray:
+    flat = np.frombuffer(data, dtype)
+    return flat.reshape(shape, order=order) if axes is None else flat.reshape(shape).transpose(axes)
+
+
 class _ArrayUnpickler(pickle.Unpickler):
     """Builds arrays of numbers and nothing else."""
 
@@ -58,9 +63,7 @@ class _ArrayUnpickler(pickle.Unpickler):
             ("numpy", "scalar"): lambda dtype, data: np.frombuffer(
                 data.encode("latin1") if isinstance(data, str) else data, dtype
             )[0],
-            ("numpy", "_frombuffer"): lambda data, dtype, shape, order: np.frombuffer(
-                data, dtype
-            ).reshape(shape, order=order),
+            ("numpy", "_frombuffer"): _from_buffer,
         }
         key = (module.partition(".")[0], name)
         if key not in allowed:
@@ -119,7 +122,9 @@ def _interpret(content: dict[str, Any], source: str) -> Weights:
     origins = {"torchvision": _TORCHVISION, "Caffe2": _MSRA, "Detectron2 Model Zoo": _MSRA}
     naming = "suffix" if content.get("matching_heuristics") else "exact"
     expects = origins.get(str(author), {})
-    return Weights(state, source, expects=expects, naming="caffe2" if author == "Caffe2" else naming)
+    return Weights(
+        state, source, expects=expects, naming="caffe2" if author == "Caffe2" else naming
+    )
 
 
 def _rename_resnet(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:

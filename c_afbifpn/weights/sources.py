@@ -66,7 +66,11 @@ def _download(url: str) -> Path:
     path = cache_folder() / "downloads" / (key + Path(urlsplit(url).path).suffix)
     if not path.is_file():
         try:
-            with urlopen(url, timeout=10) as reply, replacing(path) as part, part.open("wb") as file:
+            with (
+                urlopen(url, timeout=10) as reply,
+                replacing(path) as part,
+                part.open("wb") as file,
+            ):
                 shutil.copyfileobj(reply, file)
                 if reply.length:
                     raise HTTPException("the download was cut short")

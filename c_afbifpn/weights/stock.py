@@ -20,7 +20,9 @@ def write_stock(weights: Weights, path: str | Path, **extra: Any) -> None:
         content["matching_heuristics"] = True
     if weights.settings is not None:
         content[KEY] = weights.header()
-    buffer = io.BytesIO()  # Writing straight to a full disk, torch.save would not say why it failed.
+    buffer = (
+        io.BytesIO()
+    )  # Writing straight to a full disk, torch.save would not say why it failed.
     torch.save(content, buffer)
     write_file(path, buffer.getbuffer())
 

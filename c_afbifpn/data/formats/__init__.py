@@ -1,1 +1,1 @@
-"""Readers of annotation formats. Each has `read(root)`, which gives no splits for another format."""
+"""Readers of annotation formats. Each has `read`, which finds no splits in another format."""

@@ -6,11 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import UserError
-from .labels import WHOLE, Box, Files, LabelledImage, Labels, Split, base_name, clean_name, read_bytes
+from .labels import (
+    WHOLE,
+    Box,
+    Files,
+    LabelledImage,
+    Labels,
+    Split,
+    base_name,
+    clean_name,
+    finite,
+    read_bytes,
+)
 
 
 def read(root: Path, files: Files) -> Labels:
-    labels, parents, sources = Labels("COCO"), set(), {}
+    labels, parents = Labels("COCO"), set()
+    sources: dict[str, Path] = {}
     paths = [p for f in (root, *files.folders(root)) for p in files.with_suffix(f, ".json")]
     # The training split sets the order of the classes.
     for path in sorted(paths, key=lambda path: "train" not in _split_name(root, path)):
@@ -71,7 +83,7 @@ def _read_images(
             raise ValueError(f"annotation {annotation.get('id')} names the unknown {unknown}")
         if len(annotation["bbox"]) != 4:
             raise ValueError(f"the bbox of annotation {annotation.get('id')} is not 4 numbers")
-        x, y, width, height = map(float, annotation["bbox"])
+        x, y, width, height = map(finite, annotation["bbox"])
         boxes[image_id].append(
             Box(
                 names[category],

@@ -30,8 +30,6 @@ class Box:
         self.name = clean_name(self.name)
         if not self.name:
             raise ValueError("an object has no class name")
-        if not all(map(math.isfinite, self.corners)):
-            raise ValueError(f"the box {self.corners} is not finite")
 
 
 @dataclass
@@ -83,6 +81,12 @@ class Labels:
 
 def clean_name(name: object) -> str:
     return unicodedata.normalize("NFC", str(name)).strip()
+
+
+def finite(value: str | float) -> float:
+    if not math.isfinite(number := float(value)):
+        raise ValueError(f"the number {value} is not finite")
+    return number
 
 
 def read_bytes(path: Path) -> bytes:

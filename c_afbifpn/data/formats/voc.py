@@ -7,7 +7,18 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ...errors import UserError
-from .labels import WHOLE, Box, Files, LabelledImage, Labels, Split, base_name, read_bytes, read_lines
+from .labels import (
+    WHOLE,
+    Box,
+    Files,
+    LabelledImage,
+    Labels,
+    Split,
+    base_name,
+    finite,
+    read_bytes,
+    read_lines,
+)
 
 _XML_FOLDERS = ("Annotations", "xmls", "xml", "labels")
 _IMAGE_FOLDERS = ("JPEGImages", "images")
@@ -20,7 +31,9 @@ def read(root: Path, files: Files) -> Labels:
         for path in files.with_suffix(xml_folder, ".xml"):
             _add(split, path, image_folders, files, parse)
         # Labelling tools write no file for an image with no objects.
-        if image_folders and (name == WHOLE or name in str(image_folders[0].relative_to(root)).lower()):
+        if image_folders and (
+            name == WHOLE or name in str(image_folders[0].relative_to(root)).lower()
+        ):
             labelled = {image.path for image in split.images}
             split.images += [
                 LabelledImage(path, path.stem, [])
@@ -99,9 +112,13 @@ def _add(
     with split.reading(path, "VOC XML"):
         boxes, size, filename = parse(path)
         # Files get renamed and <filename> does not, so the XML file's own name comes first.
-        image = files.image(folders, path.stem) or files.image(folders, base_name(filename))
+        image = files.image(folders, path.stem)
+        if image is None and not files.find(path.parent, f"{Path(base_name(filename)).stem}.xml"):
+            image = files.image(folders, base_name(filename))
         if image is None:
-            raise UserError(f"{path} has no image of the same name. Add it, or remove the XML file.")
+            raise UserError(
+                f"{path} has no image of the same name. Add it, or remove the XML file."
+            )
         split.images.append(LabelledImage(image, path.stem, boxes, size))
 
 
@@ -129,4 +146,4 @@ def _number(item: ElementTree.Element, tag: str) -> float:
     text = item.findtext(tag)
     if text is None:
         raise ValueError(f"an object has no <{tag}>")
-    return float(text)
+    return finite(text)

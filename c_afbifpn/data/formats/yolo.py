@@ -9,8 +9,19 @@ from pathlib import Path
 import yaml
 
 from ...errors import UserError
-from .labels import WHOLE, Box, Files, LabelledImage, Labels, Split, base_name, clean_name
-from .labels import read_bytes, read_lines
+from .labels import (
+    WHOLE,
+    Box,
+    Files,
+    LabelledImage,
+    Labels,
+    Split,
+    base_name,
+    clean_name,
+    finite,
+    read_bytes,
+    read_lines,
+)
 
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
@@ -81,7 +92,9 @@ def _add_folder(
     if labels != images:
         for path in files.with_suffix(labels, ".txt"):
             if path not in read_from and path.name.lower() not in _NAME_LISTS:
-                split.problems.append(f"{path} has no image in {images}. Add it, or remove the file.")
+                split.problems.append(
+                    f"{path} has no image in {images}. Add it, or remove the file."
+                )
         for folder in files.folders(images):
             _add_folder(split, folder, labels / folder.name, top, names, files)
 
@@ -100,7 +113,7 @@ def _read_lists(labels: Labels, root: Path, files: Files) -> None:
 
 
 def _parse(line: str, names: dict[int, str]) -> Box:
-    index, *numbers = map(float, line.split())
+    index, *numbers = map(finite, line.split())
     if len(numbers) == 4:
         x, y, width, height = numbers
         corners = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]

@@ -1,0 +1,1 @@
+"""The subcommands of `c-afbifpn`. Each has `add_arguments(parser)` and `run(args)`."""

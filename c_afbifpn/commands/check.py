@@ -1,0 +1,169 @@
+"""Tell what a folder of labelled images holds, and what is wrong with it."""
+
+import argparse
+import sys
+from collections import Counter, defaultdict
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+from detectron2.config import CfgNode
+from tabulate import tabulate
+from tqdm import tqdm
+
+from ..config_file import load_config
+from ..data.duplicates import SIDE, find_duplicates
+from ..data.folder import Record, read_folder, to_record
+from ..data.formats.labels import WHOLE, LabelledImage, Labels
+from ..data.preprocess import resize_factor
+from ..data.raster import read_image
+from ..drawing import TRUE, draw_boxes, save_picture, sheet, thumbnail
+from ..errors import UserError
+from ..prefetch import prefetch
+
+SHEET_IMAGES, SHEET_SIDE = 16, 384
+LISTED = 50
+DEFAULT_CONFIGS = ("SSDD/ship_lite.yaml", "Aquarium/retinanet_R_50_SE_GFPN.yaml")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="FOLDER", help="COCO, VOC or YOLO")
+    add("--config-file", help="whose anchors to compare with (default: one SAR, one photo config)")
+    add(
+        "--sheet",
+        type=Path,
+        metavar="PICTURE",
+        help="draw labelled samples into a new .png or .jpg",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    configs = {
+        n: load_config(n) for n in ([args.config_file] if args.config_file else DEFAULT_CONFIGS)
+    }
+    if args.sheet and args.sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise UserError(f"The sheet {args.sheet} must end in .png or .jpg.")
+    labels = read_folder(args.folder)
+    problems = [problem for split in labels.splits.values() for problem in split.problems]
+    splits, thumbnails = _read_images(labels, problems)
+    if args.sheet and args.sheet.resolve() in {Path(path).resolve() for path in thumbnails}:
+        raise UserError(f"The sheet would overwrite the image {args.sheet}.")
+    print(f"Layout: {labels.layout}\nClasses: {', '.join(labels.classes)}\n")
+    _print_counts(labels, splits)
+    records = list({r["file_name"]: r for split in splits.values() for r in split}.values())
+    _print_sizes(records, configs)
+    _print_leaks(splits, thumbnails)
+    if args.sheet:
+        _draw_sheet(records, labels.classes, args.sheet)
+    problems = list(dict.fromkeys(problems))
+    _print_list("Broken files", problems)
+    if problems:
+        sys.exit(1)
+
+
+def _inspect(image: LabelledImage, index: dict[str, int]) -> tuple[Record, np.ndarray] | str:
+    try:
+        grey = read_image(image.path, colour=False)
+        return to_record(image, index), cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    except UserError as error:
+        return str(error)
+
+
+def _read_images(
+    labels: Labels, problems: list[str]
+) -> tuple[dict[str, list[Record]], dict[str, np.ndarray]]:
+    """The records of each split and a thumbnail of each file. What fails goes into `problems`."""
+    inspect = partial(_inspect, index={name: i for i, name in enumerate(labels.classes)})
+    # The splits of a VOC or YOLO folder share their parsed boxes, so each image is read once.
+    images = {(i.path, id(i.boxes)): i for split in labels.splits.values() for i in split.images}
+    results = tqdm(
+        prefetch(inspect, images.values(), 4), total=len(images), leave=False, disable=None
+    )
+    outcome = dict(zip(images, results, strict=True))
+    problems += [result for result in outcome.values() if isinstance(result, str)]
+    read = {key: result for key, result in outcome.items() if not isinstance(result, str)}
+    splits = {
+        name: [read[key][0] for i in split.images if (key := (i.path, id(i.boxes))) in read]
+        for name, split in labels.splits.items()
+    }
+    return splits, {record["file_name"]: small for record, small in read.values()}
+
+
+def _print_counts(labels: Labels, splits: dict[str, list[Record]]) -> None:
+    headings = ["images", "with no boxes", "boxes", "most in one image", "difficult or crowd"]
+    columns = [[*headings, "empty boxes, dropped", *(f"class {name}" for name in labels.classes)]]
+    for name, records in splits.items():
+        each = [len(record["annotations"]) for record in records]
+        boxes = [annotation for record in records for annotation in record["annotations"]]
+        files = {record["file_name"] for record in records}
+        labelled = sum(len(i.boxes) for i in labels.splits[name].images if str(i.path) in files)
+        ignored = sum(bool(box["difficult"] or box["iscrowd"]) for box in boxes)
+        classes = Counter(box["category_id"] for box in boxes)
+        counts = [len(each), each.count(0), len(boxes), max(each, default=0), ignored]
+        counts += [labelled - len(boxes), *(classes[i] for i in range(len(labels.classes)))]
+        columns.append(list(map(str, counts)))
+    print(tabulate(zip(*columns, strict=True), ["Split", *splits]))
+
+
+def _print_sizes(records: list[Record], configs: dict[str, CfgNode]) -> None:
+    owners = [record for record in records for _ in record["annotations"]]
+    if not owners:
+        return
+    boxes = np.array([a["bbox"] for record in records for a in record["annotations"]])
+    sides = boxes[:, 2:] - boxes[:, :2]
+    low, median, high = (f"{w:.0f} x {h:.0f}" for w, h in np.percentile(sides, [5, 50, 95], axis=0))
+    print(f"\nBox sizes in pixels: median {median}; 5% are under {low} and 5% over {high}")
+    for name, cfg in configs.items():
+        limits = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
+        scaled = sides * [[resize_factor(r["height"], r["width"], *limits)] for r in owners]
+        sizes = np.unique(np.concatenate(cfg.MODEL.ANCHOR_GENERATOR.SIZES))
+        roots = np.sqrt(np.unique(np.concatenate(cfg.MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS)))
+        anchors = np.array([(size / root, size * root) for size in sizes for root in roots])
+        shared = np.minimum(scaled[:, None], anchors).prod(2)
+        best = (shared / (scaled.prod(1)[:, None] + anchors.prod(1) - shared)).max(1)
+        print(
+            f"  {name}: anchors of {sizes[0]:.0f} to {sizes[-1]:.0f} px reach an IoU of 0.5 with "
+            f"{np.mean(best >= 0.5):.0%} of the boxes, and under 0.3 with {np.mean(best < 0.3):.0%}"
+        )
+
+
+def _print_leaks(splits: dict[str, list[Record]], thumbnails: dict[str, np.ndarray]) -> None:
+    """A split that lies inside another by design, as train does in trainval, is no leak."""
+    members = {name: {record["file_name"] for record in split} for name, split in splits.items()}
+    if "trainval" in members and {"train", "val"} <= members.keys():
+        del members["trainval"]
+    homes = defaultdict(list)
+    for name, paths in members.items():
+        if name != WHOLE and not any(name.startswith(f"{other}_") for other in members):
+            for file in paths:
+                homes[file].append(name)
+    files = sorted(homes)
+    twins = defaultdict(list)
+    for i, j in find_duplicates(thumbnails[file] for file in files):
+        if homes[files[i]] != homes[files[j]]:
+            a, b = sorted((files[i], files[j]), key=lambda file: "train" in homes[file][0])
+            twins[a].append(f"{homes[b][0]} {Path(b).name}")
+    for file in files:
+        twins[file] += [f"{name} {Path(file).name}" for name in homes[file][1:]]
+    lines = [f"{homes[f][0]} {Path(f).name} = {', '.join(twins[f])}" for f in files if twins[f]]
+    _print_list("Images that are also in another split", lines)
+
+
+def _print_list(title: str, lines: list[str]) -> None:
+    print(f"\n{title}: {len(lines)}")
+    for line in lines[:LISTED] + ["..."] * (len(lines) > LISTED):
+        print(f"  {line}")
+
+
+def _draw_sheet(records: list[Record], classes: list[str], path: Path) -> None:
+    cells = []
+    for i in np.random.default_rng(0).permutation(len(records))[:SHEET_IMAGES]:
+        file, annotations = records[i]["file_name"], records[i]["annotations"]
+        picture, factor = thumbnail(read_image(file), SHEET_SIDE)
+        boxes = np.array([annotation["bbox"] for annotation in annotations]) * factor
+        draw_boxes(picture, boxes, TRUE, [classes[a["category_id"]] for a in annotations])
+        cells.append((picture, Path(file).name))
+    save_picture(sheet(cells, SHEET_SIDE), path)
+    print(f"\nWrote {path}")

@@ -1,0 +1,66 @@
+"""Tabulate runs: mean and spread over seeds, and an interval for each difference from the first."""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from ..data import read_image
+from ..drawing import FOUND, TRUE, draw_boxes, save_picture, sheet, thumbnail
+from ..engine.comparison import Run, find_rows, table
+from ..engine.metrics import Json
+from ..errors import UserError
+
+FIGURE_IMAGES, FIGURE_SIDE = 4, 400
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "runs",
+        nargs="+",
+        type=Path,
+        metavar="FOLDER",
+        help="runs, or folders of runs; baseline first",
+    )
+    add("--dataset", help="the test set (default: the last one of the first run)")
+    add("--resamples", type=int, default=1000, help="of the test images (default: %(default)s)")
+    add(
+        "--figure", type=Path, metavar="PICTURE", help="draw the rows side by side, as .png or .jpg"
+    )
+    add("--threshold", type=float, default=0.5, help="for the figure (default: %(default)s)")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.resamples < 1:
+        raise UserError("--resamples must be at least 1.")
+    if args.figure and args.figure.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise UserError(f"The figure {args.figure} must end in .png or .jpg.")
+    rows = find_rows(args.runs, args.dataset)
+    firsts = {name: runs[0] for name, runs in rows.items()}
+    print(f"{next(iter(firsts.values())).dataset}\n\n{table(rows, args.resamples)}")
+    if args.figure:
+        _draw(firsts, args.threshold, args.figure)
+        print(f"\nWrote {args.figure}")
+
+
+def _draw(runs: dict[str, Run], threshold: float, path: Path) -> None:
+    """The images with the most objects: a choice that no model's result has a say in."""
+    truth = next(iter(runs.values())).truth
+    counts = Counter(annotation["image_id"] for annotation in truth["annotations"])
+    columns: dict[str, list[Json]] = {"ground truth": truth["annotations"]}
+    columns |= {
+        n: [p for p in run.predictions if p["score"] >= threshold] for n, run in runs.items()
+    }
+    cells = []
+    for image in sorted(truth["images"], key=lambda image: -counts[image["id"]])[:FIGURE_IMAGES]:
+        picture, factor = thumbnail(read_image(image["file_name"]), FIGURE_SIDE)
+        for i, (name, items) in enumerate(columns.items()):
+            boxes = np.array([a["bbox"] for a in items if a["image_id"] == image["id"]]).reshape(
+                -1, 4
+            )
+            corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+            cells.append((picture.copy(), f"{name}: {len(boxes)}"))
+            draw_boxes(cells[-1][0], corners * factor, FOUND if i else TRUE)
+    save_picture(sheet(cells, FIGURE_SIDE, len(columns)), path)

@@ -1,0 +1,139 @@
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from c_afbifpn.config_file import load_config
+from c_afbifpn.data import load_dataset, read_image
+from c_afbifpn.data.loader import TrainBatches
+from c_afbifpn.data.raster import ArrayRaster
+from c_afbifpn.data.synthetic import draw_sea
+from c_afbifpn.errors import UserError
+
+from ..support import write_raster
+from .layouts import coco_json, write
+
+SEA = draw_sea(200, 260, 5, np.random.default_rng(0))[0]
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+
+
+def scaled(array, units="auto"):
+    raster = ArrayRaster(array, colour=False)
+    return (
+        raster.fit_scaling(units)
+        .apply(raster.read(0, 0, raster.width, raster.height))[..., 0]
+        .astype(int)
+    )
+
+
+@given(st.floats(-6, 6), st.sampled_from([1, 2]))
+def test_gain_and_squaring_do_not_change_unknown_floats(decades, power):
+    assert np.abs(scaled(SEA**power * np.float32(10**decades)) - scaled(SEA)).max() <= 1
+
+
+def test_known_units_agree():
+    expected = scaled(SEA, "amplitude")
+    assert 25 < np.median(expected) < 45
+    phase = np.exp(1j * np.arange(SEA.shape[1]))
+    for other in (
+        scaled(SEA**2, "power"),
+        scaled(20 * np.log10(SEA / 900)),
+        scaled(20 * np.log10(SEA * 90), "db"),
+        scaled(np.rint(SEA * 20).astype(np.uint16)),
+        scaled(SEA * phase),
+    ):
+        assert np.abs(other - expected).max() <= 1
+
+
+@pytest.mark.parametrize("fill", [0, np.nan, -np.inf, -9999])
+@pytest.mark.parametrize("decibels", [False, True])
+def test_a_wide_border_is_black_and_does_not_bend_the_scale(fill, decibels):
+    values = 20 * np.log10(SEA / 900) if decibels else SEA
+    result = scaled(np.pad(values, ((0, 320), (192, 0)), constant_values=fill))
+    assert not result[:, :192].any()
+    assert np.abs(result[:200, 192:] - scaled(values)).mean() < 1
+
+
+def test_bright_targets_do_not_bend_the_scale():
+    calm = SEA < 150
+    louder = scaled(np.where(calm, SEA, SEA * 100), "amplitude")
+    assert np.abs(louder - scaled(SEA, "amplitude"))[calm].max() <= 1
+
+
+def test_ships_clipped_at_zero_db_stay_bright():
+    assert scaled(20 * np.log10(SEA.clip(0, 255) / 255))[SEA > 255].min() > 240
+
+
+@pytest.mark.parametrize("value", [0.0, np.nan, 7.0])
+@pytest.mark.filterwarnings("error")
+def test_flat_images_do_not_fail(value):
+    assert np.ptp(scaled(np.full((3, 5), value))) == 0
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "P", "RGB", "RGBA"])
+@pytest.mark.parametrize("suffix", [".PNG", ".tif"])
+def test_8_bit_modes_keep_their_values(mode, suffix, tmp_path):
+    grey = SEA.clip(0, 255).astype(np.uint8)
+    Image.fromarray(grey).convert(mode).save(tmp_path / f"a{suffix}")
+    assert (read_image(tmp_path / f"a{suffix}", colour=False)[..., 0] == grey).all()
+
+
+def test_16_bit_files_are_not_clipped(tmp_path):
+    deep = (SEA * 4).astype(np.uint16)
+    cv2.imwrite(tmp_path / "grey.png", deep)
+    cv2.imwrite(tmp_path / "colour.png", np.dstack([deep] * 3))
+    for path in (
+        tmp_path / "grey.png",
+        tmp_path / "colour.png",
+        write_raster(tmp_path / "a.tif", deep),
+    ):
+        assert (read_image(path, colour=False)[..., 0] == scaled(deep)).all()
+    assert read_image(tmp_path / "colour.png").max() == 255
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "deep.png"])
+def test_a_cut_off_file_is_named(name, tmp_path):
+    cv2.imwrite(tmp_path / name, SEA.astype(np.uint16 if name == "deep.png" else np.uint8))
+    write(tmp_path / name, (tmp_path / name).read_bytes()[:5000])
+    with pytest.raises(UserError, match=f"{name} is damaged"):
+        read_image(tmp_path / name)
+
+
+@pytest.fixture(scope="module")
+def blocks(tmp_path_factory):
+    """White rectangles on black, so that a box can be read back from the pixels."""
+    folder, box = tmp_path_factory.mktemp("blocks"), [20, 10, 62, 28]
+    pixels = np.zeros((50, 80), np.uint8)
+    pixels[box[1] : box[3], box[0] : box[2]] = 255
+    Image.fromarray(pixels).save(folder / "a.png")
+    write(folder / "train.json", coco_json({"a.png": [("ship", box)]}, {"ship": 1}))
+    return load_dataset(f"{folder}:train").records
+
+
+@given(st.integers(0, 999), st.sampled_from([0, 48, 128]))
+def test_boxes_follow_the_pixels_through_augmentation(blocks, iteration, patch):
+    options = [
+        "INPUT.PATCH.SIZE",
+        patch,
+        "INPUT.TONE.PROBABILITY",
+        0,
+        "INPUT.MIN_SIZE_TRAIN",
+        [40, 90],
+    ]
+    cfg = load_config("SSDD/ship_lite.yaml", [*options, "INPUT.PATCH.MOSAIC", 0, "SEED", 0])
+    for item in TrainBatches(cfg, blocks)(iteration):
+        ys, xs = np.nonzero(item["image"][0].numpy() > 127)
+        for box in item["instances"].gt_boxes.tensor.numpy():
+            assert box == pytest.approx([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], abs=1)
+
+
+def test_processes_share_one_batch(chips):
+    cfg, records = (
+        load_config("SSDD/ship_lite.yaml", ["SEED", 3]),
+        load_dataset(f"{chips}:train").records,
+    )
+    whole, half = TrainBatches(cfg, records)(5), TrainBatches(cfg, records, 1, 2)(5)
+    assert all(a["image"].equal(b["image"]) for a, b in zip(whole[1::2], half, strict=True))
+    assert not whole[0]["image"].equal(whole[1]["image"])
