@@ -5,10 +5,12 @@ import json
 import warnings
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from detectron2.layers import batched_nms
 from detectron2.modeling.meta_arch.retinanet import permute_to_N_HWA_K
+from detectron2.modeling.roi_heads import fast_rcnn
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -22,7 +24,9 @@ OPSET = 18  # the first whose Resize has Pillow's antialiasing
 def to_onnx(module: nn.Module, example: Tensor, **options: Any) -> bytes:
     """By tracing, which Detectron2's models are written for."""
     buffer = io.BytesIO()
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    # The built-in `len` would fix the example's number of proposals in the graph.
+    dynamic = mock.patch.object(fast_rcnn, "len", lambda x: x.__len__(), create=True)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), dynamic:
         target: Any = buffer  # The tracing exporter takes a stream, whatever its annotation says.
         torch.onnx.export(module, (example,), target, opset_version=OPSET, dynamo=False, **options)
     return buffer.getvalue()

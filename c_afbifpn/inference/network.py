@@ -103,6 +103,5 @@ class Network:
             0
         ]
         proposals = proposals[: (proposals.objectness_logits > 0).sum().clamp(min=after)]
-        return self.model.roi_heads(image, dict(zip(names, outputs, strict=False)), [proposals])[0][
-            0
-        ]
+        features = dict(zip(names, outputs, strict=False))
+        return self.model.roi_heads(image, features, [proposals])[0][0]

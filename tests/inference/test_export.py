@@ -50,13 +50,12 @@ def test_backbones_export_for_any_size(name, options):
 def test_the_shipped_detector_gives_the_same_boxes(sea, tmp_path):
     command("export", "--output", path := tmp_path / "ships.onnx")
     detector, pixels = Detector(threshold=0.05, device="cpu"), sea[0].clip(0, 255).astype(np.uint8)
-    for image in (pixels, pixels[:301, 57:]):
+    for image in (pixels, pixels[:301, 57:], pixels[:20, :30], np.full((32, 32), 20, np.uint8)):
         boxes, scores, classes = run(path, image)
         expected = detector(image)
         assert boxes == pytest.approx(expected.boxes, abs=0.01)
         assert scores == pytest.approx(expected.scores, abs=1e-4)
         assert classes.tolist() == [0] * len(expected)
-    assert run(path, np.full((20, 30), 20, np.uint8))[0].shape == (0, 4)
     metadata = onnxruntime.InferenceSession(path).get_modelmeta().custom_metadata_map
     assert json.loads(metadata["classes"]) == ["ship"]
 

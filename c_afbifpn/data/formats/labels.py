@@ -14,6 +14,7 @@ from ..raster import IMAGE_SUFFIXES
 
 WHOLE = "all"  # the name of the split of a folder that has no splits
 MAX_FILE_BYTES = 2 << 30
+_MALFORMED = (ValueError, ArithmeticError, LookupError, TypeError, AttributeError, SyntaxError, OSError, RecursionError)
 
 
 @dataclass
@@ -65,7 +66,7 @@ class Split:
             self.problems.append(str(error))
         except UnicodeDecodeError:
             self.problems.append(f"{path} is not UTF-8 text. Save it as UTF-8.")
-        except (ValueError, LookupError, TypeError, AttributeError, SyntaxError, OSError) as error:
+        except _MALFORMED as error:
             reason = f"{error} is missing" if isinstance(error, KeyError) else error
             self.problems.append(f"{path} is not valid {kind}: {reason}. Fix or remove it.")
 

@@ -70,6 +70,8 @@ def _class_names(folders: list[Path], files: Files, naming: Split) -> dict[int, 
                 if isinstance(names, str) or not all(isinstance(n, str) for n in names.values()):
                     raise ValueError("`names` must be a list of names")
                 return dict(sorted((int(i), clean_name(name)) for i, name in names.items()))
+            if path.stem.lower() == "data":
+                raise ValueError("it has no `names`")
     for path in (path for folder in folders for path in files.existing(folder, _NAME_LISTS)):
         with naming.reading(path, "as a list of classes"):
             return dict(enumerate(map(clean_name, read_lines(path))))

@@ -1,0 +1,13 @@
+# The shipped weights: a finished ship_lite run, continued on all of train with larger patches.
+_BASE_: ship_lite.yaml
+MODEL:
+  WEIGHTS: output/SSDD/ship_lite/model.safetensors
+DATASETS:
+  TRAIN: [ssdd_train]
+  TEST: [ssdd_test]
+INPUT:
+  PATCH:
+    SIZE: 276  # No multiple of 32, so that the model meets the padding that images get.
+SOLVER:
+  BASE_LR: 0.00025
+  MAX_ITER: 4000

@@ -1,0 +1,71 @@
+"""Train every row of an ablation table, and print the table. Run it again to resume.
+
+Usage: python tools/ablate.py TABLE [--seeds N] [--ends-seeds N] [--full] [KEY VALUE ...]
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from c_afbifpn import cli
+
+ROOT = Path(__file__).parents[1]
+_RETINAGATE = ["FPN", "SE_FPN", "GFPN", "SE_GFPN"]
+_R18 = "MODEL.RESNETS.DEPTH 18 MODEL.RESNETS.RES2_OUT_CHANNELS 64 MODEL.FPN.OUT_CHANNELS 64 "
+_R18 += "MODEL.WEIGHTS hf://timm/resnet18.tv_in1k/model.safetensors SOLVER.IMS_PER_BATCH 8 "
+_R18 += "SOLVER.BASE_LR 0.0004 SOLVER.WARMUP_ITERS 100 "
+_PHOTOS = "INPUT.PATCH.SIZE 256 INPUT.PATCH.SCALE 0.7,1.4 INPUT.PATCH.BACKGROUND 0 "
+_PHOTOS += "INPUT.MIN_SIZE_TEST 384 "
+# Each table: its configs, baseline first and full model last; its data; its reduced size.
+TABLES = {
+    "ssdd": (
+        [
+            f"SSDD/faster_rcnn_R_50_{n}"
+            for n in ("FPN", "BiFPN", "CFE_BiFPN", "AFBiFPN", "C_AFBiFPN")
+        ],
+        "",
+        _R18 + "INPUT.PATCH.SIZE 224 MODEL.ROI_BOX_HEAD.FC_DIM 256 "
+        "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE 64 SOLVER.MAX_ITER 3000",
+    ),
+    "aquarium": (
+        [f"Aquarium/retinanet_R_50_{n}" for n in (*_RETINAGATE[:3], "SE_SumFPN", "SE_GFPN")],
+        "",
+        _R18 + _PHOTOS + "SOLVER.MAX_ITER 3000",
+    ),
+    "voc100": (
+        [f"PascalVOC/retinanet_R_50_{n}" for n in _RETINAGATE],
+        "DATASETS.TRAIN voc2007_3class_100 DATASETS.TEST voc2007_3class_100_val",
+        _R18 + _PHOTOS + "SOLVER.MAX_ITER 800",
+    ),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=TABLES)
+    parser.add_argument("--seeds", type=int, default=1, help="for every row")
+    parser.add_argument("--ends-seeds", type=int, default=0, help="for the first and the last row")
+    parser.add_argument("--full", action="store_true", help="the configs' own size and schedule")
+    parser.add_argument("--output", type=Path, default=Path("output/ablations"))
+    parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="for every row alike")
+    args = parser.parse_intermixed_args()
+    configs, data, reduced = TABLES[args.table]
+    options = [*data.split(), *([] if args.full else reduced.split()), *args.opts]
+    rows = {name: args.output / args.table / Path(name).name.split("_R_50_")[1] for name in configs}
+    ends = [configs[0], configs[-1]]
+    for name in (*ends, *configs[1:-1]):  # The ends come first, to learn the noise.
+        for seed in range(1, max(args.seeds, args.ends_seeds * (name in ends)) + 1):
+            folder = rows[name] / f"seed{seed}"
+            # On a finished run, --resume checks that the recipe is the same, and scores it again.
+            words = ["--config-file", f"{name}.yaml", "--resume", *options, "SEED", str(seed)]
+            command = [sys.executable, ROOT / "train_net.py", *words, "OUTPUT_DIR", folder]
+            if status := subprocess.call(command):
+                sys.exit(status)
+    cli.main(
+        ["compare", *map(str, rows.values()), "--figure", str(args.output / f"{args.table}.png")]
+    )
+
+
+if __name__ == "__main__":
+    main()
