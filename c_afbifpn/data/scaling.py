@@ -1,7 +1,7 @@
 """The one rule that turns 16-bit, float and dB pixels into the 8 bits that the models know.
 
 It reads the background and ignores targets, which may saturate. The scene is sampled in blocks,
-and each block gives a level (its median) and a speckle spread. White is the greater of
+and each block gives a level (its 84th percentile) and a speckle spread. White is the greater of
 
 - SEA_TO_WHITE times the dark level, which puts the sea where it is in SSDD, and
 - LAND_TO_WHITE times the bright level, which keeps land and rough sea from turning white.
@@ -18,9 +18,10 @@ import numpy as np
 UNITS = ("auto", "amplitude", "power", "db")
 RULE = "background-1"  # stored with shared models
 BLOCK = 32
-SEA_TO_WHITE = 8.0
-LAND_TO_WHITE = 2.5
+SEA_TO_WHITE = 7.0
+LAND_TO_WHITE = 1.8
 DARK_PERCENTILE, BRIGHT_PERCENTILE = 15, 90
+SEA_PERCENTILE = 30  # Blocks this dark are taken for sea.
 SSDD_SPREAD = 0.46  # the median over SSDD's blocks of log(84th percentile / median)
 DB_TO_LOG = float(np.log(10) / 20)
 
@@ -67,9 +68,11 @@ def fit_scaling(strips: list[np.ndarray], units: str = "auto", integers: bool = 
     top, levels, spreads = _block_statistics([_logarithm(strip, units) for strip in strips])
     if not levels.size:
         return Scaling(units)
-    dark, bright = np.percentile(levels, [DARK_PERCENTILE, BRIGHT_PERCENTILE])
-    # The second term bounds the stretch of an image that has no speckle.
-    spread = max(np.median(spreads), (top - dark) / 20)
+    sea = levels <= np.percentile(levels, SEA_PERCENTILE)
+    dark, bright = np.percentile(levels + spreads, [DARK_PERCENTILE, BRIGHT_PERCENTILE])
+    # Land's texture widens the spread of all blocks, and coarse steps widen that of the darkest.
+    spread = np.clip(np.median(spreads), *np.median(spreads[sea]) * np.array([0.7, 1]))
+    spread = max(spread, (top - dark) / 20)  # This bounds the stretch of an image with no speckle.
     # No speckle spreads over 17 dB: such values are dB times an undeclared factor.
     if spread > 0 and (units == "amplitude or power" or (units == "db" and spread > 2)):
         exponent = SSDD_SPREAD / spread

@@ -35,7 +35,7 @@ def test_gain_and_squaring_do_not_change_unknown_floats(decades, power):
 
 def test_known_units_agree():
     expected = scaled(SEA, "amplitude")
-    assert 25 < np.median(expected) < 45
+    assert 18 < np.median(expected) < 32  # SSDD's median is 22
     phase = np.exp(1j * np.arange(SEA.shape[1]))
     for other in (
         scaled(SEA**2, "power"),
@@ -137,3 +137,11 @@ def test_processes_share_one_batch(chips):
     whole, half = TrainBatches(cfg, records)(5), TrainBatches(cfg, records, 1, 2)(5)
     assert all(a["image"].equal(b["image"]) for a, b in zip(whole[1::2], half, strict=True))
     assert not whole[0]["image"].equal(whole[1]["image"])
+
+
+@pytest.mark.parametrize("units", ["auto", "amplitude"])
+def test_a_scene_that_is_mostly_land_keeps_its_sea_and_ships(units):
+    land = draw_sea(480, 260, 0, np.random.default_rng(1), land=1)[0]
+    result = scaled(np.vstack([land, SEA]), units)[480:]
+    assert 12 < np.median(result) < 32
+    assert np.median(result[SEA > 255]) > 240
