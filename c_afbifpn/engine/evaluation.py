@@ -51,15 +51,20 @@ def predict(cfg: CfgNode, state: dict[str, Tensor], dataset: Dataset) -> list[Js
 
 
 def evaluate(
-    cfg: CfgNode, state: dict[str, Tensor], datasets: Sequence[Dataset], folder: Path
+    cfg: CfgNode,
+    state: dict[str, Tensor],
+    datasets: Sequence[Dataset],
+    folder: Path,
+    train: Sequence[Dataset] = (),
 ) -> tuple[Scores, float | None]:
     """Write each set's truth and predictions, and all scores, under `folder`.
 
     Returns:
-        The scores, and the best threshold on the first validation set, if there is one.
+        The scores, and the best threshold on the first validation set that shares no file with
+        `train`, if there is one.
     """
     scores: Scores = {}
-    threshold = None
+    threshold, seen = None, {r["file_name"] for dataset in train for r in dataset.records}
     for dataset in datasets:
         predictions = predict(cfg, state, dataset)
         if not comm.is_main_process():
@@ -73,7 +78,7 @@ def evaluate(
             results["segm"] = coco_scores(truth, predictions, "segm")
         if dataset.voc_metric:
             results["voc"] = voc_scores(truth, predictions, dataset.voc_metric == "voc07")
-        held_out = dataset.name not in cfg.DATASETS.TRAIN
+        held_out = seen.isdisjoint(record["file_name"] for record in dataset.records)
         if threshold is None and held_out and re.search(r"[_:]val(id|idation)?\d*$", short):
             threshold = best_threshold(truth, predictions)
         for task, values in results.items():

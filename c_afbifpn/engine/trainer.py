@@ -184,12 +184,13 @@ class _Loop:
             if done % LOG_PERIOD == 0 or last or stop or iteration == iterations.start:
                 for writer in self.writers:
                     writer.write()
-            if last or stop or overdue or _due(done, cfg.SOLVER.CHECKPOINT_PERIOD):
+            scoring = _due(done, cfg.TEST.EVAL_PERIOD) and not last
+            if last or stop or overdue or scoring or _due(done, cfg.SOLVER.CHECKPOINT_PERIOD):
                 self._save()
             if stop:
                 logger.info(f"Stopped after iteration {done} and saved. Add --resume to continue.")
                 sys.exit(128 + stop)
-            if _due(done, cfg.TEST.EVAL_PERIOD) and not last:
+            if scoring:
                 self._evaluate(_on_every_process(solver.scored))
 
     def _step(self, batch: list[dict]) -> None:
@@ -219,7 +220,8 @@ class _Loop:
         self.saved_at = time.monotonic()
 
     def _evaluate(self, state: dict[str, Tensor]) -> tuple[Scores, float | None]:
-        scores, threshold = evaluate(self.cfg, state, self.job.test, self.folder.path / "inference")
+        folder = self.folder.path / "inference"
+        scores, threshold = evaluate(self.cfg, state, self.job.test, folder, self.job.train)
         self.storage.iter = self.solver.iteration
         for name, tasks in scores.items():
             prefix = f"{name}/" if len(scores) > 1 else ""

@@ -1,6 +1,5 @@
 """`Detector`: from a scene, an image or an array to `Detections`."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import islice
@@ -22,7 +21,7 @@ from .engines import Engines
 from .georeference import metres_between
 from .network import Network
 from .scene import Scene, Source, Window, open_scene
-from .tiling import SECOND_LOOK_SCORE, detect_in_tiles
+from .tiling import SECOND_LOOK_SCORE, detect_in_tiles, tile_windows
 
 if TYPE_CHECKING:
     from .land_mask import LandMask
@@ -134,7 +133,7 @@ class Detector:
     def _in_tiles(self, scene: Scene, land: "LandMask | None") -> np.ndarray:
         width, height = scene.raster.width, scene.raster.height
         shape = min(height, self.tile), min(width, self.tile)
-        tiles = math.prod(-(-side // (self.tile - self.overlap)) for side in (width, height))
+        tiles = len(tile_windows(width, height, self.tile, self.overlap))
         plan = self._engines.choose(shape, tiles)
 
         def read(windows: list[Window]) -> list[tuple[Window, np.ndarray | None]]:

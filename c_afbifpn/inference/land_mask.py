@@ -71,7 +71,9 @@ class _VectorMask(LandMask):
         info = pyogrio.read_info(path, layers[0], force_feature_count=True, force_total_bounds=True)
         bounds = info["total_bounds"] if info["features"] else (0, 0, 0, 0)
         if bounds is None or not np.isfinite(bounds).all():
-            raise UserError(f"The land mask {path} has no geometry that can be read. Save it again.")
+            raise UserError(
+                f"The land mask {path} has no geometry that can be read. Save it again."
+            )
         super().__init__(path, scene, info["crs"], bounds[2])
         if self.crs.is_geographic and max(abs(bounds[1]), abs(bounds[3])) > 91:
             raise UserError(

@@ -28,7 +28,6 @@ MODEL:
     BBOX_REG_LOSS_WEIGHT: 3.0
 DATASETS:
   TRAIN: [ssdd_fit]
-  TEST: [ssdd_val, ssdd_test]
 INPUT:
   PATCH:
     SIZE: 224

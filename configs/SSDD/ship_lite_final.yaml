@@ -4,7 +4,6 @@ MODEL:
   WEIGHTS: output/SSDD/ship_lite/model.safetensors
 DATASETS:
   TRAIN: [ssdd_train]
-  TEST: [ssdd_test]
 INPUT:
   PATCH:
     SIZE: 276  # No multiple of 32, so that the model meets the padding that images get.

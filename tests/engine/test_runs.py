@@ -228,3 +228,12 @@ def test_compare(chips, finished_run, tmp_path, capsys):
     assert "±" in untrained[2]
     assert trained[-1] == "better"
     assert Image.open(tmp_path / "figure.png").width == 3 * 404
+
+
+def test_no_threshold_is_chosen_on_training_images(chips, finished_run, tmp_path):
+    start = ["MODEL.WEIGHTS", finished_run / "model.safetensors", "SOLVER.MAX_ITER", 1]
+    train(chips, tmp_path, *start, "DATASETS.TRAIN", f"{chips}:train,{chips}:val")
+    seen, held_out = (
+        read_weights(f / "model.safetensors").threshold for f in (tmp_path, finished_run)
+    )
+    assert seen == 0.5 != held_out

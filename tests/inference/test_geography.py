@@ -115,7 +115,12 @@ def test_masks_that_cannot_be_used(detector, scene, sea, tmp_path):
     (tmp_path / "text.geojson").write_text("land")
     write_polygons(tmp_path / "bare.shp", "EPSG:4326", (0, 0, 9, 9)).with_suffix(".prj").unlink()
     (tmp_path / "typed.geojson").write_text('{"type": "Feature", "geometry": null}')
-    cases = {"typed.geojson": "no geometry", "coast.geojson": "land polygons", "text.geojson": "not be read", "bare.shp": "no CRS"}
+    cases = {
+        "typed.geojson": "no geometry",
+        "coast.geojson": "land polygons",
+        "text.geojson": "not be read",
+        "bare.shp": "no CRS",
+    }
     for name, message in cases.items():
         with pytest.raises(UserError, match=message):
             detector(scene, land_mask=tmp_path / name)

@@ -1,3 +1,4 @@
+import io
 import os
 import pickle
 import socket
@@ -22,6 +23,8 @@ from c_afbifpn.weights.sources import fetch
 from ..support import DEMO, command, small_config, train_command
 
 RCNN, LITE = "SSDD/faster_rcnn_R_50_C_AFBiFPN.yaml", "SSDD/ship_lite.yaml"
+MSRA = ["INPUT.FORMAT", "BGR", "MODEL.PIXEL_STD", [1, 1, 1]]
+MSRA += ["MODEL.PIXEL_MEAN", [103.53, 116.28, 123.675]]
 
 
 @pytest.fixture(autouse=True)
@@ -85,15 +88,7 @@ def test_weights_run_nothing(name, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("protocol", [2, 4, 5])
 def test_a_zoo_pickle_loads_only_with_its_own_pixel_format(protocol, tmp_path):
-    zoo = [
-        "INPUT.FORMAT",
-        "BGR",
-        "MODEL.PIXEL_MEAN",
-        [103.53, 116.28, 123.675],
-        "MODEL.PIXEL_STD",
-        [1, 1, 1],
-    ]
-    cfg = small_config(RCNN, *zoo)
+    cfg = small_config(RCNN, *MSRA)
     state = build_model(cfg).state_dict()
     content = {
         "model": {k: v.numpy() for k, v in state.items()},
@@ -108,15 +103,7 @@ def test_a_zoo_pickle_loads_only_with_its_own_pixel_format(protocol, tmp_path):
 
 
 def test_a_caffe2_backbone_is_renamed(tmp_path):
-    msra = [
-        "INPUT.FORMAT",
-        "BGR",
-        "MODEL.PIXEL_MEAN",
-        [103.53, 116.28, 123.675],
-        "MODEL.PIXEL_STD",
-        [1, 1, 1],
-    ]
-    cfg = small_config(RCNN, *msra)
+    cfg = small_config(RCNN, *MSRA)
     model, blobs = build_model(cfg), {}
     for key, tensor in model.backbone.bottom_up.state_dict().items():
         name = key.replace("stem.conv1.norm", "res_conv1_bn").replace("stem.conv1", "conv1.")
@@ -173,3 +160,24 @@ def test_the_zoo_says_how_to_train_what_it_lacks():
         model_zoo.get(RCNN, trained=True)
     with pytest.raises(UserError, match=f"mean {LITE}"):
         model_zoo.get_config("SSDD/shiplite.yaml")
+
+
+def test_an_https_url_is_downloaded_once_and_whole(finished_run, tmp_path, monkeypatch):
+    content, requests = (finished_run / "model.safetensors").read_bytes(), []
+
+    class Reply(io.BytesIO):
+        length = 0
+
+    def serve(url, timeout):
+        requests.append(url)
+        reply = Reply(content)
+        reply.length = 9 if len(requests) == 1 else 0  # bytes that were promised and never came
+        return reply
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("c_afbifpn.weights.sources.urlopen", serve)
+    url = "https://models.invalid/model.safetensors?token=secret"
+    with pytest.raises(UserError, match=r"model\.safetensors \(the download was cut short"):
+        read_weights(url)
+    assert read_weights(url).classes == read_weights(url).classes == ["ship"]
+    assert len(requests) == 2

@@ -14,7 +14,16 @@ from ..raster import IMAGE_SUFFIXES
 
 WHOLE = "all"  # the name of the split of a folder that has no splits
 MAX_FILE_BYTES = 2 << 30
-_MALFORMED = (ValueError, ArithmeticError, LookupError, TypeError, AttributeError, SyntaxError, OSError, RecursionError)
+_MALFORMED = (
+    ValueError,
+    ArithmeticError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    SyntaxError,
+    OSError,
+    RecursionError,
+)
 
 
 @dataclass
