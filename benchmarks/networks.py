@@ -15,6 +15,7 @@ import detectron2
 import numpy as np
 import torch
 from detectron2.config import CfgNode
+from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 from torch import nn
@@ -51,7 +52,7 @@ def contenders() -> dict[str, tuple[CfgNode, nn.Module]]:
     }
     models = {}
     for name, cfg in configs.items():
-        model = build_detector(cfg)
+        model = build_detector(cfg) if name in OURS else build_model(cfg)
         # Random weights under frozen norms overflow. These scales keep features near 1.
         for key, buffer in model.backbone.bottom_up.named_buffers():
             if key.endswith("conv3.norm.weight"):

@@ -31,11 +31,13 @@ from c_afbifpn.prefetch import prefetch
 from .mosaic import ENCODINGS, assemble, read_chips
 from .timing import interleave, report
 
+CORES = torch.get_num_threads()  # Ultralytics lowers it for the whole process.
 # Neither peer may call home or install anything.
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
 from sahi import AutoDetectionModel
 from sahi.predict import get_sliced_prediction
 from ultralytics import YOLO
+from ultralytics.utils import NUM_THREADS as YOLO_THREADS
 
 SIDE = TILE + 3 * (TILE - OVERLAP)  # 4 x 4 tiles, with no remainder to favour either tiler
 
@@ -77,7 +79,7 @@ def yolo_on_our_engine(name: str, pixels: np.ndarray) -> Callable[[], object]:
             norm.momentum = 1.0
         model.train()(example)
     graph = to_onnx(_OneMap(model.eval().fuse(verbose=False)).eval(), example)
-    engine = OpenVinoEngine(graph, example.shape, CPU_STREAMS, torch.get_num_threads(), example)
+    engine = OpenVinoEngine(graph, example.shape, CPU_STREAMS, CORES, example)
     return lambda: list(prefetch(engine, map(tile, windows), CPU_STREAMS))
 
 
@@ -86,7 +88,7 @@ def on_onnx_runtime(detector: Detector, pixels: np.ndarray) -> Callable[[], obje
     onnxruntime.disable_telemetry_events()
     network = Network(detector.weights, "cpu", detector.threshold)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
+    options.intra_op_num_threads = CORES
     session = onnxruntime.InferenceSession(trace(network.dense), options)
 
     def engine(images: Tensor) -> list[Tensor]:
@@ -96,6 +98,11 @@ def on_onnx_runtime(detector: Detector, pixels: np.ndarray) -> Callable[[], obje
 
     windows = tile_windows(SIDE, SIDE, TILE, OVERLAP)
     return lambda: [network([pixels[y0:y1, x0:x1, None]], engine) for x0, y0, x1, y1 in windows]
+
+
+def on_threads(threads: int, run: Callable[[], object]) -> None:
+    torch.set_num_threads(threads)
+    run()
 
 
 def main() -> None:
@@ -124,7 +131,10 @@ def main() -> None:
         )
         runs[f"SAHI + {name}"] = sahi(model, pixels)
         runs[f"{name} on our INT8 engine, network alone"] = yolo_on_our_engine(name, pixels)
-    seconds = interleave(runs, rounds=2)
+    timed = {name: partial(on_threads, CORES, run) for name, run in runs.items()}
+    installed = f"SAHI + yolo11s, on the {YOLO_THREADS} thread(s) that it picks"
+    timed[installed] = partial(on_threads, YOLO_THREADS, runs["SAHI + yolo11s"])
+    seconds = interleave(timed, rounds=2)
     ours_seconds = next(iter(seconds.values()))
     rows = [
         [name, f"{SIDE**2 / 1e6 / s:.1f}", f"{s / ours_seconds:.2f}x"]

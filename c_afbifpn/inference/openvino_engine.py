@@ -1,6 +1,7 @@
 """Runs the dense part of a network in OpenVINO, in float32 or with 8-bit convolutions."""
 
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,11 +18,11 @@ from openvino import opset13 as ops
 from openvino import passes
 
 _FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32"}  # bfloat16 would round the sampler's coordinates.
-_MIN_QUANTIZED_WEIGHTS = 4096  # Smaller convolutions gain less than converting their input costs.
+_MIN_QUANTIZED_WEIGHTS = 1000  # Smaller convolutions gain less than converting their input costs.
 
 
 class OpenVinoEngine:
-    """For one image at a time, of one shape.
+    """For one image at a time, of one shape. Outputs last until that thread's next call.
 
     Args:
         streams: how many threads will call it at once. They share `threads` cores.
@@ -43,6 +44,7 @@ class OpenVinoEngine:
         model.reshape(list(shape))
         # The rest of the network reads channels-last rows, which is also how OpenVINO holds them.
         steps = ov.preprocess.PrePostProcessor(model)
+        steps.input().preprocess().convert_layout([0, 3, 1, 2])
         for i in range(len(model.outputs)):
             steps.output(i).postprocess().convert_layout([0, 2, 3, 1])
         options = {
@@ -51,12 +53,13 @@ class OpenVinoEngine:
             "ENABLE_CPU_PINNING": False,
         }
         self._compiled = core.compile_model(steps.build(), "CPU", _FLOAT32 | options)
-        self._idle: list[Any] = []
+        self._threads = threading.local()
 
     def __call__(self, images: Tensor) -> list[Tensor]:
-        request = self._idle.pop() if self._idle else self._compiled.create_infer_request()
-        outputs = request.infer([images.contiguous().numpy()], share_inputs=True)
-        self._idle.append(request)
+        if not hasattr(self._threads, "request"):
+            self._threads.request = self._compiled.create_infer_request()
+        pixels = images.permute(0, 2, 3, 1).contiguous().numpy()
+        outputs = self._threads.request.infer([pixels], share_inputs=True, share_outputs=True)
         return [torch.from_numpy(x).permute(0, 3, 1, 2) for x in outputs.to_tuple()]
 
 
@@ -80,7 +83,7 @@ def quantize(core: Any, model: Any, calibration: np.ndarray) -> None:
         if op.get_type_name() == "Convolution"
         and np.prod(op.get_input_shape(1)) >= _MIN_QUANTIZED_WEIGHTS
     ]
-    sources = {_key(op.input_value(0)): op.input_value(0) for op in convolutions}
+    sources = {_key(source): source for source in map(_before_pooling, convolutions)}
     probe = core.compile_model(
         ov.Model(list(sources.values()), model.get_parameters()), "CPU", _FLOAT32
     )
@@ -102,6 +105,18 @@ def quantize(core: Any, model: Any, calibration: np.ndarray) -> None:
         weight = op.input_value(1)
         high = np.abs(weight.get_node().get_data()).max((1, 2, 3), keepdims=True).clip(1e-12)
         op.input(1).replace_source_output(_rounded(weight, -high, high, 255))
+
+
+def _before_pooling(convolution: Any) -> Any:
+    """Its input. Rounding commutes with max-pooling, and rounding first leaves less to write."""
+    source = convolution.input_value(0)
+    pool = source.get_node()
+    if (
+        pool.get_type_name() == "MaxPool"
+        and pool.input_value(0).get_node().get_type_name() == "Relu"
+    ):
+        return pool.input_value(0)
+    return source
 
 
 def _key(output: Any) -> tuple[str, int]:

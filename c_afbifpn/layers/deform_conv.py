@@ -21,39 +21,46 @@ class DeformConv(ConvNorm):
         nn.init.zeros_(self.offset.weight)
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ys, xs = _tap_positions(self.offset(x))
+        offset = self.offset(x)
+        offset = offset.to(torch.promote_types(offset.dtype, torch.float32))
         # `embedding_bag` exports as a slow loop, and has no advantage on a GPU.
         by_grid = torch.jit.is_tracing() or x.device.type != "cpu"
-        taps = (_sample_grid if by_grid else _sample_table)(x, ys, xs)
-        return F.conv2d(taps, weight.permute(0, 2, 3, 1).reshape(len(weight), -1, 1, 1), bias)
+        taps, kernel = (_sample_grid if by_grid else _sample_table)(x, offset, weight)
+        return F.conv2d(taps, kernel.reshape(len(weight), -1, 1, 1), bias)
 
 
-def _tap_positions(offset: Tensor) -> tuple[Tensor, Tensor]:
-    """(N, 18, H, W) offsets -> y and x of every tap, each (N, H, W, 9)."""
-    precise = torch.promote_types(offset.dtype, torch.float32)
-    offset = offset.permute(0, 2, 3, 1).to(precise)
+def _resting_positions(offset: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the taps lie with no offset: y as (9, H, 1) and x as (9, 1, W)."""
     step = offset.new_tensor([-1, 0, 1])
-    rows = torch.arange(offset.shape[1], device=offset.device).to(precise).view(-1, 1, 1)
-    columns = torch.arange(offset.shape[2], device=offset.device).to(precise).view(-1, 1)
-    return (
-        offset[..., 0::2] + (rows + step.view(3, 1).repeat(1, 3).flatten()),
-        offset[..., 1::2] + (columns + step.repeat(3)),
+    rows, columns = (
+        torch.arange(offset.shape[i], device=offset.device).to(step.dtype) for i in (2, 3)
     )
+    down, right = step.view(3, 1).repeat(1, 3), step.repeat(3)
+    return down.view(9, 1, 1) + rows.view(-1, 1), right.view(9, 1, 1) + columns
 
 
-def _sample_table(x: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
-    """(N, C, H, W) -> (N, 9 * C, H, W), with zeros outside the map."""
+def _sample_table(x: Tensor, offset: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """(N, 9 * C, H, W) taps, which are zero outside the map, and `weight` in their order."""
     n, _, h, w = x.shape
-    # Two cells of zeros on each side let a clamp stand in for a test of each corner.
+    ys, xs = (
+        (offset[:, axis::2] + rest).permute(0, 2, 3, 1).contiguous().clamp(-2, x.shape[2 + axis])
+        for axis, rest in enumerate(_resting_positions(offset))
+    )
+    # Two cells of zeros on each side let the clamp stand in for a test of each corner.
     table = as_table(F.pad(x, (2, 2, 2, 2)))
     origin = torch.arange(n, dtype=torch.int32).view(-1, 1, 1, 1) * ((h + 4) * (w + 4))
-    taps = sample_bilinear(table, origin + 2 * (w + 4) + 2, w + 4, ys.clamp(-2, h), xs.clamp(-2, w))
-    return taps.view(n, h, w, -1).permute(0, 3, 1, 2)
+    taps = sample_bilinear(table, origin + 2 * (w + 4) + 2, w + 4, ys, xs)
+    return taps.view(n, h, w, -1).permute(0, 3, 1, 2), weight.permute(0, 2, 3, 1)
 
 
-def _sample_grid(x: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
-    """The same as `_sample_table`, through `grid_sample`."""
+def _sample_grid(x: Tensor, offset: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The same through `grid_sample`, which gives the taps channel by channel."""
     n, c, h, w = x.shape
-    grid = torch.stack([(2 * xs + 1) / w - 1, (2 * ys + 1) / h - 1], dim=-1)
-    taps = F.grid_sample(x.to(grid.dtype), grid.reshape(n, h * w, 9, 2), align_corners=False)
-    return taps.permute(0, 2, 3, 1).reshape(n, h, w, 9 * c).permute(0, 3, 1, 2)
+    ys, xs = (
+        (offset[:, axis::2] + (rest + 0.5)) * 2 / x.shape[2 + axis] - 1
+        for axis, rest in enumerate(_resting_positions(offset))
+    )
+    # Stacking in front and transposing is faster in OpenVINO than stacking last.
+    grid = torch.stack([xs, ys], dim=1).reshape(n, 2, 9 * h, w).permute(0, 2, 3, 1)
+    taps = F.grid_sample(x.to(grid.dtype), grid, align_corners=False)
+    return taps.reshape(n, c * 9, h, w), weight

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN, RetinaNet, build_model
 
@@ -33,8 +34,9 @@ def config_errors() -> Iterator[None]:
 
 
 def build_detector(cfg: CfgNode) -> Model:
+    """The stock model, with channels-last weights in its heads too."""
     with config_errors():
-        return build_model(cfg)
+        return build_model(cfg).to(memory_format=torch.channels_last)
 
 
 def with_room_for(cfg: CfgNode, objects: int) -> CfgNode:
