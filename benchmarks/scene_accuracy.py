@@ -21,8 +21,8 @@ CROP = 128
 
 
 def encodings(model: str | None, chips: list[Labelled]) -> None:
-    detector, rng = Detector(model, threshold=0.05), np.random.default_rng(0)
-    exact = Detector(model, threshold=0.05, engine="openvino")
+    detector, rng = Detector(model, threshold=0.01), np.random.default_rng(0)
+    exact = Detector(model, threshold=0.01, engine="openvino")
     plain, bright = assemble(chips), [unclip(chip, rng) for chip in chips]
     rows = [
         [

@@ -33,7 +33,7 @@ def main() -> None:
     cfg.SEED = final.config().SEED
     scene = [assemble(read_chips(load_dataset("ssdd_val")))]
     exact, rounded = (
-        average_precision(Detector(first, 0.05, engine=engine), scene, "uint8")
+        average_precision(Detector(first, 0.01, engine=engine), scene, "uint8")
         for engine in ("openvino", "openvino-int8")
     )
     print(f"AP on a scene of ssdd_val: {exact:.2f} in float32, {rounded:.2f} in INT8")

@@ -49,7 +49,7 @@ def test_backbones_export_for_any_size(name, options):
 
 def test_the_shipped_detector_gives_the_same_boxes(sea, tmp_path):
     command("export", "--output", path := tmp_path / "ships.onnx")
-    detector, pixels = Detector(threshold=0.05, device="cpu"), sea[0].clip(0, 255).astype(np.uint8)
+    detector, pixels = Detector(threshold=0.01, device="cpu"), sea[0].clip(0, 255).astype(np.uint8)
     for image in (pixels, pixels[:301, 57:], pixels[:20, :30], np.full((32, 32), 20, np.uint8)):
         boxes, scores, classes = run(path, image)
         expected = detector(image)

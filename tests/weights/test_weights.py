@@ -146,7 +146,7 @@ def test_a_shared_model_keeps_everything(finished_run, tmp_path, monkeypatch):
 
 def test_default_predictor_runs_the_zoo_and_converted_models(chips, tmp_path):
     image = read_image(chips / "val/val_0000.png").repeat(3, 2)
-    expected = Detector(threshold=0.05, device="cpu")(image)
+    expected = Detector(threshold=0.01, device="cpu")(image)
     command("export", "--output", tmp_path / "a.pth")
     assert len(expected)
     for cfg in (model_zoo.get_config(LITE, trained=True), load_config(tmp_path / "a.yaml")):
