@@ -34,15 +34,18 @@ CURVE_POINTS = 200
 def keep(run: Path, target: Path) -> None:
     """The config with its seed, the command, the loss curve and the predictions. No paths."""
     tree: dict[str, Any] = {"VERSION": 2}
-    for key, value in portable_settings(load_config(run / CONFIG)).items():
+    cfg = load_config(run / CONFIG)
+    settings = portable_settings(cfg)
+    for key, value in settings.items():
         *parents, leaf = key.split(".")
         node = tree
         for parent in parents:
             node = node.setdefault(parent, {})
         node[leaf] = value
-    command = (
-        f"# python train_net.py --config-file {target.as_posix()}/{CONFIG} OUTPUT_DIR FOLDER\n"
-    )
+    command = f"# python train_net.py --config-file {target.as_posix()}/{CONFIG} OUTPUT_DIR FOLDER"
+    if cfg.MODEL.WEIGHTS and "MODEL.WEIGHTS" not in settings:
+        command += " MODEL.WEIGHTS FILE"
+    command += "\n" if (run / METRICS).is_file() else " --eval-only\n"
     write_file(target / CONFIG, command + yaml.safe_dump(tree, default_flow_style=None))
     if (run / METRICS).is_file():
         entries = [json.loads(line) for line in (run / METRICS).read_text().splitlines()]

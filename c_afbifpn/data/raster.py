@@ -191,8 +191,8 @@ def open_gdal(path: str | Path) -> Iterator[Any]:
 
     logging.getLogger("rasterio").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
-    # GDAL's default cache is 5% of the machine's memory.
-    with rasterio.Env(GDAL_CACHEMAX=256 << 20, GDAL_PNG_WHOLE_IMAGE_OPTIM="NO"):
+    # GDAL's default cache is 5% of the machine's memory. This holds a row of a scene's tiles.
+    with rasterio.Env(GDAL_CACHEMAX=160 << 20, GDAL_PNG_WHOLE_IMAGE_OPTIM="NO"):
         try:
             dataset = rasterio.open(path)
         except OSError as error:

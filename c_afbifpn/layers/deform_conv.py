@@ -7,6 +7,7 @@ layout of torchvision's `deform_conv2d`: (dy, dx) for each tap, taps in row-majo
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from .conv import ConvNorm
 from .sampling import as_table, sample_bilinear
@@ -23,10 +24,17 @@ class DeformConv(ConvNorm):
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         offset = self.offset(x)
         offset = offset.to(torch.promote_types(offset.dtype, torch.float32))
-        # `embedding_bag` exports as a slow loop, and has no advantage on a GPU.
-        by_grid = torch.jit.is_tracing() or x.device.type != "cpu"
-        taps, kernel = (_sample_grid if by_grid else _sample_table)(x, offset, weight)
-        return F.conv2d(taps, kernel.reshape(len(weight), -1, 1, 1), bias)
+        if self.training and torch.is_grad_enabled():
+            # The taps take nine times the input's memory, and little time to sample again.
+            return checkpoint(_deform, x, offset, weight, bias, use_reentrant=False)
+        return _deform(x, offset, weight, bias)
+
+
+def _deform(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # `embedding_bag` exports as a slow loop, and has no advantage on a GPU.
+    by_grid = torch.jit.is_tracing() or x.device.type != "cpu"
+    taps, kernel = (_sample_grid if by_grid else _sample_table)(x, offset, weight)
+    return F.conv2d(taps, kernel.reshape(len(weight), -1, 1, 1), bias)
 
 
 def _resting_positions(offset: Tensor) -> tuple[Tensor, Tensor]:
