@@ -39,9 +39,15 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
     cfg.INPUT.UNITS = "auto"
     # Overhead images have no up: train on all eight flips and transposes.
     cfg.INPUT.DIHEDRAL = False
+    # The share of the iterations that have flips. The rest learn what flips average away, such as
+    # labels that all sit half a pixel to one side.
+    cfg.INPUT.FLIP_UNTIL = 1.0
     patch = cfg.INPUT.PATCH = CfgNode()
     patch.SIZE = 0  # Above 0, train on square patches of this side and not on whole images
     patch.SCALE = (0.5, 1.5)  # Zoom, relative to the size at test time; 1 is the likeliest
+    # Share of crops with no zoom. A zoom smooths speckle and scales the labels' margins, so a model
+    # that saw only zoomed crops draws its boxes too small.
+    patch.UNZOOMED = 0.0
     patch.MOSAIC = 0.5  # Share of patches put together from four images
     patch.BACKGROUND = 0.2  # Share of crops that aim at clutter and not at an object
     tone = cfg.INPUT.TONE = CfgNode()

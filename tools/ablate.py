@@ -26,7 +26,7 @@ TABLES = {
         ],
         "",
         _R18 + "INPUT.PATCH.SIZE 224 MODEL.ROI_BOX_HEAD.FC_DIM 256 "
-        "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE 64 SOLVER.MAX_ITER 3000",
+        "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE 64 SOLVER.MAX_ITER 1500",
     ),
     "aquarium": (
         [f"Aquarium/retinanet_R_50_{n}" for n in (*_RETINAGATE[:3], "SE_SumFPN", "SE_GFPN")],

@@ -22,11 +22,14 @@ class _Transpose(T.Transform):
         return coords[:, ::-1]
 
 
-def random_flips(height: int, width: int, cfg: CfgNode, rng: Generator) -> T.TransformList:
+def random_flips(
+    height: int, width: int, cfg: CfgNode, mirror: bool, rng: Generator
+) -> T.TransformList:
+    """Without `mirror`, only the transpose is left: it keeps the top left where it is."""
     dihedral, direction = cfg.INPUT.DIHEDRAL, cfg.INPUT.RANDOM_FLIP
     choices = [
-        (dihedral or direction == "horizontal", T.HFlipTransform(width)),
-        (dihedral or direction == "vertical", T.VFlipTransform(height)),
+        (mirror and (dihedral or direction == "horizontal"), T.HFlipTransform(width)),
+        (mirror and (dihedral or direction == "vertical"), T.VFlipTransform(height)),
         (dihedral, _Transpose()),
     ]
     return T.TransformList([flip for allowed, flip in choices if allowed and rng.random() < 0.5])

@@ -50,8 +50,9 @@ class TrainBatches:
         per_epoch = -(-len(self.records) // self.cfg.SOLVER.IMS_PER_BATCH)
         batch = self._epoch(iteration // per_epoch)[iteration % per_epoch]
         make = self._patch if self.cfg.INPUT.PATCH.SIZE else self._whole
+        flip = iteration < self.cfg.INPUT.FLIP_UNTIL * self.cfg.SOLVER.MAX_ITER
         return [
-            make(self.records[batch[slot]], default_rng([self.cfg.SEED, 1, iteration, slot]))
+            make(self.records[batch[slot]], flip, default_rng([self.cfg.SEED, 1, iteration, slot]))
             for slot in range(self.rank, len(batch), self.world_size)
         ]
 
@@ -76,15 +77,15 @@ class TrainBatches:
             self._cached_bytes += pixels.nbytes
         return pixels
 
-    def _patch(self, record: Record, rng: Generator) -> dict[str, Any]:
-        pixels, rows = self.patches.sample(record, rng)
+    def _patch(self, record: Record, flip: bool, rng: Generator) -> dict[str, Any]:
+        pixels, rows = self.patches.sample(record, flip, rng)
         boxes = torch.from_numpy(rows)
         instances = Instances(
             pixels.shape[:2], gt_boxes=Boxes(boxes[:, :4].float()), gt_classes=boxes[:, 4].long()
         )
         return {"image": to_tensor(pixels, self.cfg), "instances": instances}
 
-    def _whole(self, record: Record, rng: Generator) -> dict[str, Any]:
+    def _whole(self, record: Record, flip: bool, rng: Generator) -> dict[str, Any]:
         cfg, pixels = self.cfg, self._pixels(record)
         sizes, (height, width) = cfg.INPUT.MIN_SIZE_TRAIN, pixels.shape[:2]
         by_range = cfg.INPUT.MIN_SIZE_TRAIN_SAMPLING == "range"
@@ -92,7 +93,7 @@ class TrainBatches:
         pixels = resize(
             pixels, resize_factor(height, width, int(shortest), cfg.INPUT.MAX_SIZE_TRAIN)
         )
-        flips = random_flips(pixels.shape[0], pixels.shape[1], cfg, rng)
+        flips = random_flips(pixels.shape[0], pixels.shape[1], cfg, flip, rng)
         transform = T.ResizeTransform(height, width, *pixels.shape[:2]) + flips
         pixels = flips.apply_image(np.array(random_tone(pixels, cfg, rng)))
         keys = (

@@ -29,8 +29,9 @@ class PatchSampler:
         self, cfg: CfgNode, records: Sequence[Record], pixels: Callable[[Record], np.ndarray]
     ) -> None:
         self.cfg, self.records, self.pixels = cfg, records, pixels
+        self._objects = np.cumsum([max(len(record["annotations"]), 1) for record in records])
 
-    def sample(self, record: Record, rng: Generator) -> Crop:
+    def sample(self, record: Record, flip: bool, rng: Generator) -> Crop:
         """One patch. A mosaic takes its largest part from `record` and the rest at random."""
         options, side = self.cfg.INPUT.PATCH, self.cfg.INPUT.PATCH.SIZE
         cells = [(0, 0, side, side)]
@@ -52,14 +53,18 @@ class PatchSampler:
             height, width = pixels.shape[:2]
             canvas[y0 : y0 + height, x0 : x0 + width] = random_tone(pixels, self.cfg, rng)
             rows.append(boxes + np.array([x0, y0, x0, y0, 0]))
-            record = self._any(rng)
+            record = self._by_objects(rng)
         boxes = np.concatenate(rows)
-        flips = random_flips(side, side, self.cfg, rng)
+        flips = random_flips(side, side, self.cfg, flip, rng)
         boxes[:, :4] = flips.apply_box(boxes[:, :4])
         return flips.apply_image(canvas), boxes
 
     def _any(self, rng: Generator) -> Record:
         return self.records[int(rng.integers(len(self.records)))]
+
+    def _by_objects(self, rng: Generator) -> Record:
+        """A crop shows few of a crowded image's objects, so such an image is drawn more often."""
+        return self.records[self._objects.searchsorted(rng.random() * self._objects[-1])]
 
     def _crop(self, record: Record, width: int, height: int, aim: bool, rng: Generator) -> Crop:
         """At most `width` x `height` pixels of `record`. With `aim`, they show an object."""
@@ -71,6 +76,8 @@ class PatchSampler:
         full = np.array(pixels.shape[1::-1])
         low, high = map(math.log, settings.PATCH.SCALE)
         zoom = math.exp(rng.triangular(low, min(max(0, low), high), high) if low < high else low)
+        if settings.PATCH.UNZOOMED and rng.random() < settings.PATCH.UNZOOMED:
+            zoom = 1.0
         zoom *= resize_factor(full[1], full[0], settings.MIN_SIZE_TEST, settings.MAX_SIZE_TEST)
         window = np.clip(np.rint(np.array([width, height]) / zoom), 1, full).astype(int)
         if aim and len(boxes):

@@ -60,7 +60,13 @@ _RANGES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
     (
         "from 0 to 1",
         lambda value: 0 <= value <= 1,
-        ["INPUT.PATCH.MOSAIC", "INPUT.PATCH.BACKGROUND", "INPUT.TONE.PROBABILITY"],
+        [
+            "INPUT.FLIP_UNTIL",
+            "INPUT.PATCH.UNZOOMED",
+            "INPUT.PATCH.MOSAIC",
+            "INPUT.PATCH.BACKGROUND",
+            "INPUT.TONE.PROBABILITY",
+        ],
     ),
     ("at least 0 and below 1", lambda value: 0 <= value < 1, ["SOLVER.EMA_DECAY"]),
     ("0, or at least 32", lambda value: value == 0 or value >= 32, ["INPUT.PATCH.SIZE"]),

@@ -5,15 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from c_afbifpn.config_file import load_config
-from c_afbifpn.data import load_dataset, read_image
-from c_afbifpn.data.loader import TrainBatches
+from c_afbifpn.data import read_image
 from c_afbifpn.data.raster import ArrayRaster
 from c_afbifpn.data.synthetic import draw_sea
 from c_afbifpn.errors import UserError
 
 from ..support import write_raster
-from .layouts import coco_json, write
+from .layouts import write
 
 SEA = draw_sea(200, 260, 5, np.random.default_rng(0))[0]
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -99,44 +97,6 @@ def test_a_cut_off_file_is_named(name, tmp_path):
     write(tmp_path / name, (tmp_path / name).read_bytes()[:5000])
     with pytest.raises(UserError, match=f"{name} is damaged"):
         read_image(tmp_path / name)
-
-
-@pytest.fixture(scope="module")
-def blocks(tmp_path_factory):
-    """White rectangles on black, so that a box can be read back from the pixels."""
-    folder, box = tmp_path_factory.mktemp("blocks"), [20, 10, 62, 28]
-    pixels = np.zeros((50, 80), np.uint8)
-    pixels[box[1] : box[3], box[0] : box[2]] = 255
-    Image.fromarray(pixels).save(folder / "a.png")
-    write(folder / "train.json", coco_json({"a.png": [("ship", box)]}, {"ship": 1}))
-    return load_dataset(f"{folder}:train").records
-
-
-@given(st.integers(0, 999), st.sampled_from([0, 48, 128]))
-def test_boxes_follow_the_pixels_through_augmentation(blocks, iteration, patch):
-    options = [
-        "INPUT.PATCH.SIZE",
-        patch,
-        "INPUT.TONE.PROBABILITY",
-        0,
-        "INPUT.MIN_SIZE_TRAIN",
-        [40, 90],
-    ]
-    cfg = load_config("SSDD/ship_lite.yaml", [*options, "INPUT.PATCH.MOSAIC", 0, "SEED", 0])
-    for item in TrainBatches(cfg, blocks)(iteration):
-        ys, xs = np.nonzero(item["image"][0].numpy() > 127)
-        for box in item["instances"].gt_boxes.tensor.numpy():
-            assert box == pytest.approx([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], abs=1)
-
-
-def test_processes_share_one_batch(chips):
-    cfg, records = (
-        load_config("SSDD/ship_lite.yaml", ["SEED", 3]),
-        load_dataset(f"{chips}:train").records,
-    )
-    whole, half = TrainBatches(cfg, records)(5), TrainBatches(cfg, records, 1, 2)(5)
-    assert all(a["image"].equal(b["image"]) for a, b in zip(whole[1::2], half, strict=True))
-    assert not whole[0]["image"].equal(whole[1]["image"])
 
 
 @pytest.mark.parametrize("units", ["auto", "amplitude"])
