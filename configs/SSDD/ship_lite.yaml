@@ -26,14 +26,11 @@ MODEL:
     CLS_AGNOSTIC_BBOX_REG: True
     FC_DIM: 256
     BBOX_REG_LOSS_WEIGHT: 3.0
-DATASETS:
-  TRAIN: [ssdd_fit]
 INPUT:
   PATCH:
-    SIZE: 224
-    SCALE: [0.35, 1.7]
+    SIZE: 276  # No multiple of 32, so that the model meets the padding that images get.
+    SCALE: [0.5, 1.6]
   TONE:
-    PROBABILITY: 0.7
     GAIN: 2.5
     GAMMA: 1.6
     SPECKLE: 0.35
@@ -41,4 +38,4 @@ SOLVER:
   IMS_PER_BATCH: 8
   BASE_LR: 0.0004
   WARMUP_ITERS: 200
-  MAX_ITER: 13000
+  MAX_ITER: 20000

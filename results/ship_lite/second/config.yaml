@@ -1,4 +1,4 @@
-# python train_net.py --config-file results/ship_lite/final/config.yaml OUTPUT_DIR FOLDER MODEL.WEIGHTS FILE
+# python train_net.py --config-file results/ship_lite/second/config.yaml OUTPUT_DIR FOLDER MODEL.WEIGHTS FILE
 DATALOADER: {FILTER_EMPTY_ANNOTATIONS: false}
 DATASETS:
   TEST: []
