@@ -58,6 +58,9 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
     cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False  # Images with no objects train as background
 
     cfg.SOLVER.OPTIMIZER = "SGD"  # Or "AdamW"
+    # On the ResNet's learning rate, but not on its SE blocks'. A rate that suits the new layers
+    # wipes out pretrained features. With no MODEL.WEIGHTS, train_net.py sets it to 1.
+    cfg.SOLVER.RESNET_LR_FACTOR = 1.0
     # "mixed", "float32", or "auto": mixed on a GPU and on a CPU with bfloat16 instructions.
     cfg.SOLVER.PRECISION = "auto"
     cfg.SOLVER.EMA_DECAY = 0.0  # Above 0, score and share a moving average of the weights

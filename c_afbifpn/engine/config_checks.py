@@ -53,6 +53,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
         [
             "INPUT.MIN_SIZE_TEST",
             "INPUT.TONE.SPECKLE",
+            "SOLVER.RESNET_LR_FACTOR",
             "SOLVER.KEEP_CHECKPOINTS",
             "TEST.EVAL_PERIOD",
         ],

@@ -51,6 +51,8 @@ def prepare(
         cfg.OUTPUT_DIR = str(
             "output" / (path.relative_to(CONFIGS.resolve()) if ours else Path(path.name))
         )
+    if not cfg.MODEL.WEIGHTS and "SOLVER.RESNET_LR_FACTOR" not in chosen:
+        cfg.SOLVER.RESNET_LR_FACTOR = 1.0  # A random ResNet has nothing to forget.
     check_config(cfg, 1 if eval_only else world_size)
     check_device(cfg.MODEL.DEVICE, local_processes)
     folder = RunFolder(cfg.OUTPUT_DIR)

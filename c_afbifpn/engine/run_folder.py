@@ -60,8 +60,8 @@ class RunFolder:
         for key, value in now.items():
             if json.dumps(before[key]) != json.dumps(value) and not re.match(_FREE_ON_RESUME, key):
                 raise UserError(
-                    f"The run in {self.path} has {key} {before[key]}, and not {value}. Resume it "
-                    f"with --config-file {self.path / CONFIG}, or set OUTPUT_DIR to a new folder."
+                    f"The run in {self.path} has {key} {before[key]!r}, and not {value!r}. Resume "
+                    f"it with --config-file {self.path / CONFIG}, or choose a new OUTPUT_DIR."
                 )
 
     @contextmanager

@@ -1,6 +1,7 @@
 """One training step: precision, optimiser, schedule and weight average."""
 
 import copy
+import re
 import warnings
 from typing import Any
 
@@ -8,12 +9,14 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.solver import build_lr_scheduler, get_default_optimizer_params
-from detectron2.solver.build import maybe_add_gradient_clipping
+from detectron2.solver.build import maybe_add_gradient_clipping, reduce_param_groups
 from detectron2.utils import comm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..runtime import low_precision
+
+_RESNET = r"\.(stem|res\d\.\d+)\."  # The SE blocks are res2.se and so on.
 
 
 def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
@@ -25,6 +28,14 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         weight_decay_norm=solver.WEIGHT_DECAY_NORM,
         bias_lr_factor=solver.BIAS_LR_FACTOR,
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
+    )
+    slow = {p for name, p in model.named_parameters() if re.search(_RESNET, name)}
+    groups = reduce_param_groups(
+        [
+            {**g, "params": [p], "lr": g["lr"] * (solver.RESNET_LR_FACTOR if p in slow else 1)}
+            for g in groups
+            for p in g["params"]
+        ]
     )
     common = {"lr": solver.BASE_LR, "weight_decay": solver.WEIGHT_DECAY, "fused": True}
     if solver.OPTIMIZER == "AdamW":

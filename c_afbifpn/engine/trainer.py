@@ -199,7 +199,8 @@ class _Loop:
         generators = (torch.default_generator, *torch.cuda.default_generators)
         for generator in generators:  # Anchors and proposals are sampled at random.
             generator.manual_seed(int(seed.generate_state(1)[0]))
-        self.storage.put_scalar("lr", solver.optimizer.param_groups[0]["lr"], smoothing_hint=False)
+        rate = max(group["lr"] for group in solver.optimizer.param_groups)
+        self.storage.put_scalar("lr", rate, smoothing_hint=False)
         try:
             with config_errors() if solver.iteration == 0 else ExitStack():
                 losses = solver.step(batch)

@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
+from c_afbifpn.engine.job import prepare
 from c_afbifpn.engine.run_folder import RunFolder
 from c_afbifpn.errors import UserError
 from c_afbifpn.weights import read_weights
@@ -16,6 +17,7 @@ from c_afbifpn.weights import read_weights
 from ..data.layouts import LAYOUTS
 from ..support import FROM_SCRATCH, SMALL, command, read_json, train, train_command
 
+RETINAGATE = "Aquarium/retinanet_R_50_SE_GFPN.yaml"
 SCHEDULE = ["SOLVER.MAX_ITER", 60, "SOLVER.CHECKPOINT_PERIOD", 20]
 
 
@@ -108,12 +110,20 @@ def test_retinanet_resumes_exactly(chips, tmp_path):
         2,
     ]
     options += ["INPUT.MIN_SIZE_TRAIN", 64, "INPUT.MIN_SIZE_TEST", 64, "--resume"]
-    config = "Aquarium/retinanet_R_50_SE_GFPN.yaml"
-    train(chips, tmp_path / "whole", *options, config=config)
+    train(chips, tmp_path / "whole", *options, config=RETINAGATE)
     (tmp_path / "resumed").mkdir()
     shutil.copy(tmp_path / "whole/model_0000001.pth", tmp_path / "resumed")
-    train(chips, tmp_path / "resumed", *options, config=config)
+    train(chips, tmp_path / "resumed", *options, config=RETINAGATE)
     assert_same_model(tmp_path / "whole", tmp_path / "resumed")
+
+
+def test_a_random_resnet_learns_at_the_full_rate(chips, finished_run):
+    data = ["DATASETS.TRAIN", f"{chips}:train", "DATASETS.TEST", f"{chips}:val"]
+    pretrained, random = (
+        prepare(RETINAGATE, [*data, "MODEL.WEIGHTS", start]).cfg.SOLVER.RESNET_LR_FACTOR
+        for start in (str(finished_run / "model.safetensors"), "")
+    )
+    assert pretrained < random == 1
 
 
 def test_two_processes_train_and_score_as_one_does(chips, tmp_path):

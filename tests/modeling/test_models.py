@@ -3,7 +3,7 @@ import torch
 from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor, DefaultTrainer
 from detectron2.layers import ShapeSpec
-from detectron2.modeling import build_backbone, build_model
+from detectron2.modeling import build_backbone, build_model, build_resnet_backbone
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import BitMasks, Boxes
 from detectron2.utils.events import EventStorage
@@ -15,7 +15,7 @@ from benchmarks.literal import literal_model
 from benchmarks.networks import STOCK, make_batch
 from c_afbifpn.config_file import CONFIGS, load_config
 from c_afbifpn.data import read_image
-from c_afbifpn.engine.solver import Solver
+from c_afbifpn.engine.solver import Solver, build_optimizer
 from c_afbifpn.modeling.roi_heads import RowPooler
 
 from ..support import FROM_SCRATCH, read_json, small_config, train
@@ -107,14 +107,28 @@ def test_se_stays_trainable_in_a_frozen_stage():
     assert {name.split(".")[0] for name, p in stage.named_parameters() if p.requires_grad} == {"se"}
 
 
+@pytest.mark.parametrize("name", [C_AFBIFPN, RETINAGATE, "Aquarium/retinanet_R_50_FPN.yaml"])
+def test_only_what_imagenet_trained_learns_slowly(name):
+    rates = ["SOLVER.BASE_LR", 1.0, "SOLVER.RESNET_LR_FACTOR", 0.25]
+    cfg = small_config(name, *rates, *FROM_SCRATCH)
+    model = build_model(cfg)
+    rate = {p: g["lr"] for g in build_optimizer(cfg, model).param_groups for p in g["params"]}
+    stock = build_resnet_backbone(cfg, ShapeSpec(channels=3)).state_dict()
+    assert {key: rate[p] for key, p in model.named_parameters()} == {
+        key: 0.25 if key.removeprefix("backbone.bottom_up.") in stock else 1.0
+        for key, _ in model.named_parameters()
+    }
+
+
 @pytest.mark.parametrize("name", [C_AFBIFPN, RETINAGATE, "SSDD/ship_lite.yaml"])
 def test_whole_model_equals_its_literal_form(name):
     # Batch statistics of a few cells would magnify rounding, so the norms are frozen.
     cfg = small_config(name, "MODEL.AFBIFPN.NORM", "FrozenBN", "MODEL.PIXEL_STD", [600.0] * 3)
+    cfg.MODEL.FPN.NORM = cfg.MODEL.RETINANET.NORM = "FrozenBN"
     cfg.MODEL.RETINANET.SCORE_THRESH_TEST = 0.0
     model, batch, results = build_model(cfg), make_batch(cfg, 90, 131, 2), []
     for key, parameter in model.named_parameters():
-        if "offset" in key:
+        if "offset" in key or "subnet" in key:  # At their start, these pass next to nothing.
             parameter.data.normal_(0, 0.1)
     for network in (literal_model(cfg, model), model):
         losses = backward(network, batch)
