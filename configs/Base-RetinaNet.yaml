@@ -7,7 +7,9 @@ MODEL:
     OUT_FEATURES: [res3, res4, res5]
   FPN:
     IN_FEATURES: [res3, res4, res5]
+    NORM: BN
   RETINANET:
+    NORM: BN  # with statistics for each level
     IN_FEATURES: [p3, p4, p5, p6, p7, fused]
     SMOOTH_L1_LOSS_BETA: 0.0
   ANCHOR_GENERATOR:
@@ -19,4 +21,5 @@ INPUT:
     GAIN: 1.4
     GAMMA: 1.3
 SOLVER:
-  BASE_LR: 0.0001
+  BASE_LR: 0.001
+  RESNET_LR_FACTOR: 0.025

@@ -14,9 +14,9 @@ ROOT = Path(__file__).parents[1]
 _RETINAGATE = ["FPN", "SE_FPN", "GFPN", "SE_GFPN"]
 _R18 = "MODEL.RESNETS.DEPTH 18 MODEL.RESNETS.RES2_OUT_CHANNELS 64 MODEL.FPN.OUT_CHANNELS 64 "
 _R18 += "MODEL.WEIGHTS hf://timm/resnet18.tv_in1k/model.safetensors SOLVER.IMS_PER_BATCH 8 "
-_R18 += "SOLVER.BASE_LR 0.0004 SOLVER.WARMUP_ITERS 100 "
+_R18 += "SOLVER.BASE_LR 0.002 SOLVER.WARMUP_ITERS 100 "
 _PHOTOS = "INPUT.PATCH.SIZE 256 INPUT.PATCH.SCALE 0.7,1.4 INPUT.PATCH.BACKGROUND 0 "
-_PHOTOS += "INPUT.MIN_SIZE_TEST 384 "
+_PHOTOS += "INPUT.MIN_SIZE_TEST 384 MODEL.RETINANET.NUM_CONVS 2 SOLVER.RESNET_LR_FACTOR 0.025 "
 # Each table: its configs, baseline first and full model last; its data; its reduced size.
 TABLES = {
     "ssdd": (
@@ -26,17 +26,17 @@ TABLES = {
         ],
         "",
         _R18 + "INPUT.PATCH.SIZE 224 MODEL.ROI_BOX_HEAD.FC_DIM 256 "
-        "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE 64 SOLVER.MAX_ITER 1500",
+        "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE 64 SOLVER.RESNET_LR_FACTOR 0.1 SOLVER.MAX_ITER 1200",
     ),
     "aquarium": (
         [f"Aquarium/retinanet_R_50_{n}" for n in (*_RETINAGATE[:3], "SE_SumFPN", "SE_GFPN")],
         "",
-        _R18 + _PHOTOS + "SOLVER.MAX_ITER 3000",
+        _R18 + _PHOTOS + "SOLVER.MAX_ITER 1500",
     ),
     "voc100": (
         [f"PascalVOC/retinanet_R_50_{n}" for n in _RETINAGATE],
         "DATASETS.TRAIN voc2007_3class_100 DATASETS.TEST voc2007_3class_100_val",
-        _R18 + _PHOTOS + "SOLVER.MAX_ITER 800",
+        _R18 + _PHOTOS + "SOLVER.MAX_ITER 400",
     ),
 }
 
