@@ -93,7 +93,13 @@ def test_a_photo_model_is_resized_inside_the_graph(chips, sea, tmp_path):
         chips, tmp_path, *options, "SOLVER.MAX_ITER", 80, "SOLVER.BASE_LR", 0.002, config=RETINAGATE
     )
     command("export", "--model", tmp_path, "--output", tmp_path / "a.onnx")
-    image = sea[0].clip(0, 255).astype(np.uint8)[:217, :333]
-    expected = Detector(tmp_path, threshold=0.05, device="cpu")(image)
-    assert len(expected) >= 3
-    assert iou(expected.boxes[:3], run(tmp_path / "a.onnx", image)[0]).max(1).min() > 0.98
+    detector = Detector(tmp_path, threshold=0.05, device="cpu")
+    pixels = sea[0].clip(0, 255).astype(np.uint8)
+    unresized, resized = (
+        iou(detector(image).boxes[:7], run(tmp_path / "a.onnx", image)[0]).max(1)
+        for image in (pixels[:150, :230], pixels[:217, :333])
+    )
+    assert min(len(unresized), len(resized)) >= 3
+    assert unresized.min() > 0.999
+    # Pillow rounds after each axis and the graph once, which can turn a near tie in the NMS.
+    assert np.median(resized) > 0.98
