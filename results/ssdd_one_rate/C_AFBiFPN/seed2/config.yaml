@@ -1,4 +1,4 @@
-# python train_net.py --config-file results/ssdd/AFBiFPN/seed1/config.yaml OUTPUT_DIR FOLDER
+# python train_net.py --config-file results/ssdd_one_rate/C_AFBiFPN/seed2/config.yaml OUTPUT_DIR FOLDER
 DATALOADER: {FILTER_EMPTY_ANNOTATIONS: false}
 DATASETS:
   TEST: [ssdd_test]
@@ -25,7 +25,7 @@ MODEL:
     CFE:
       BRANCH_CHANNELS: []
       DILATIONS: [3, 5]
-      ENABLED: false
+      ENABLED: true
     NODE_CONV: true
     NORM: BN
     NUM_REPEATS: 1
@@ -72,7 +72,7 @@ MODEL:
     PRE_NMS_TOPK_TEST: 500
     PRE_NMS_TOPK_TRAIN: 600
   WEIGHTS: hf://timm/resnet18.tv_in1k/model.safetensors
-SEED: 1
+SEED: 2
 SOLVER: {BASE_LR: 0.0004, CHECKPOINT_PERIOD: 1000, EMA_DECAY: 0.999, IMS_PER_BATCH: 8,
   KEEP_CHECKPOINTS: 2, LR_SCHEDULER_NAME: WarmupCosineLR, MAX_GRAD_NORM: 10.0, MAX_ITER: 1500,
   OPTIMIZER: AdamW, PRECISION: auto, WARMUP_ITERS: 100, WEIGHT_DECAY: 0.05}

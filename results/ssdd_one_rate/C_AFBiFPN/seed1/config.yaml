@@ -1,4 +1,4 @@
-# python train_net.py --config-file results/ssdd/BiFPN/seed1/config.yaml OUTPUT_DIR FOLDER
+# python train_net.py --config-file results/ssdd_one_rate/C_AFBiFPN/seed1/config.yaml OUTPUT_DIR FOLDER
 DATALOADER: {FILTER_EMPTY_ANNOTATIONS: false}
 DATASETS:
   TEST: [ssdd_test]
@@ -20,12 +20,12 @@ INPUT:
   UNITS: auto
 MODEL:
   AFBIFPN:
-    ATTENTION: {ENABLED: false, HEAD_CHANNELS: 32, LCE_KERNEL: 5, NUM_REGIONS: 0,
-      REGION_SIZE: 4, TOPK: 4}
+    ATTENTION: {ENABLED: true, HEAD_CHANNELS: 32, LCE_KERNEL: 5, NUM_REGIONS: 0, REGION_SIZE: 4,
+      TOPK: 4}
     CFE:
       BRANCH_CHANNELS: []
       DILATIONS: [3, 5]
-      ENABLED: false
+      ENABLED: true
     NODE_CONV: true
     NORM: BN
     NUM_REPEATS: 1

@@ -1,4 +1,4 @@
-# python train_net.py --config-file results/ssdd/CFE_BiFPN/seed1/config.yaml OUTPUT_DIR FOLDER
+# python train_net.py --config-file results/ssdd_one_rate/FPN/seed3/config.yaml OUTPUT_DIR FOLDER
 DATALOADER: {FILTER_EMPTY_ANNOTATIONS: false}
 DATASETS:
   TEST: [ssdd_test]
@@ -20,8 +20,8 @@ INPUT:
   UNITS: auto
 MODEL:
   AFBIFPN:
-    ATTENTION: {ENABLED: false, HEAD_CHANNELS: 32, LCE_KERNEL: 5, NUM_REGIONS: 0,
-      REGION_SIZE: 4, TOPK: 4}
+    ATTENTION: {ENABLED: true, HEAD_CHANNELS: 32, LCE_KERNEL: 5, NUM_REGIONS: 0, REGION_SIZE: 4,
+      TOPK: 4}
     CFE:
       BRANCH_CHANNELS: []
       DILATIONS: [3, 5]
@@ -38,9 +38,10 @@ MODEL:
     - [64]
     - [128]
     - [256]
-  BACKBONE: {NAME: build_resnet_afbifpn_backbone}
+  BACKBONE: {NAME: build_resnet_fpn_backbone}
   FPN:
     IN_FEATURES: [res2, res3, res4, res5]
+    NORM: BN
     OUT_CHANNELS: 64
   PIXEL_MEAN: [123.675, 116.28, 103.53]
   PIXEL_STD: [58.395, 57.12, 57.375]
@@ -72,7 +73,7 @@ MODEL:
     PRE_NMS_TOPK_TEST: 500
     PRE_NMS_TOPK_TRAIN: 600
   WEIGHTS: hf://timm/resnet18.tv_in1k/model.safetensors
-SEED: 1
+SEED: 3
 SOLVER: {BASE_LR: 0.0004, CHECKPOINT_PERIOD: 1000, EMA_DECAY: 0.999, IMS_PER_BATCH: 8,
   KEEP_CHECKPOINTS: 2, LR_SCHEDULER_NAME: WarmupCosineLR, MAX_GRAD_NORM: 10.0, MAX_ITER: 1500,
   OPTIMIZER: AdamW, PRECISION: auto, WARMUP_ITERS: 100, WEIGHT_DECAY: 0.05}
