@@ -59,7 +59,7 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
 
     cfg.SOLVER.OPTIMIZER = "SGD"  # Or "AdamW"
     # On the ResNet's learning rate, but not on its SE blocks'. A rate that suits the new layers
-    # wipes out pretrained features. With no MODEL.WEIGHTS, train_net.py sets it to 1.
+    # wipes out pretrained features. Emptying MODEL.WEIGHTS resets an inherited factor to 1.
     cfg.SOLVER.RESNET_LR_FACTOR = 1.0
     # "mixed", "float32", or "auto": mixed on a GPU and on a CPU with bfloat16 instructions.
     cfg.SOLVER.PRECISION = "auto"

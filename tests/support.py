@@ -13,6 +13,8 @@ from c_afbifpn.config_file import load_config
 
 ROOT = Path(__file__).parents[1]
 DEMO = "quick_schedules/demo.yaml"
+C_AFBIFPN = "SSDD/faster_rcnn_R_50_C_AFBiFPN.yaml"
+RETINAGATE = "Aquarium/retinanet_R_50_SE_GFPN.yaml"
 SMALL = ["MODEL.RESNETS.DEPTH", 18, "MODEL.FPN.OUT_CHANNELS", 32, "MODEL.ROI_BOX_HEAD.FC_DIM", 64]
 FROM_SCRATCH = ["MODEL.WEIGHTS", "", "MODEL.RESNETS.NORM", "BN", "MODEL.BACKBONE.FREEZE_AT", 0]
 UTM = {"crs": "EPSG:32631", "transform": from_origin(500_000, 5_000_000, 10, 10)}

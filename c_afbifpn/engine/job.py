@@ -51,7 +51,9 @@ def prepare(
         cfg.OUTPUT_DIR = str(
             "output" / (path.relative_to(CONFIGS.resolve()) if ours else Path(path.name))
         )
-    if not cfg.MODEL.WEIGHTS and "SOLVER.RESNET_LR_FACTOR" not in chosen:
+    if not cfg.MODEL.WEIGHTS and not _stated_for(
+        layers, "SOLVER.RESNET_LR_FACTOR", "MODEL.WEIGHTS"
+    ):
         cfg.SOLVER.RESNET_LR_FACTOR = 1.0  # A random ResNet has nothing to forget.
     check_config(cfg, 1 if eval_only else world_size)
     check_device(cfg.MODEL.DEVICE, local_processes)
@@ -94,14 +96,19 @@ def prepare(
     return Job(cfg, eval_only, resume, classes, train, test, weights, chosen)
 
 
+def _stated_for(layers: list[tuple[str, Settings]], key: str, subject: str) -> bool:
+    """Whether `key` is set by the layer that gave `subject` its value, or by a later one."""
+    last = max((i for i, (_, keys) in enumerate(layers) if subject in keys), default=0)
+    return any(key in settings for _, settings in layers[last:])
+
+
 def _set_class_count(
     cfg: CfgNode, layers: list[tuple[str, Settings]], classes: list[str], owner: str
 ) -> None:
     """A count written for other data, in a file below the one that names this data, gives way."""
-    last = max((i for i, (_, keys) in enumerate(layers) if "DATASETS.TRAIN" in keys), default=0)
     values, unused = dict(flatten(cfg)), CLASS_KEYS[not is_dense(cfg)]
     for key in CLASS_KEYS:
-        stated = any(key in settings for _, settings in layers[last:])
+        stated = _stated_for(layers, key, "DATASETS.TRAIN")
         # A dumped config states the other head's key too, at Detectron2's default.
         if stated and values[key] != len(classes) and (key, values[key]) != (unused, 80):
             raise UserError(

@@ -9,15 +9,15 @@ import pytest
 import torch
 from PIL import Image
 
+from c_afbifpn.config_file import CONFIGS
 from c_afbifpn.engine.job import prepare
 from c_afbifpn.engine.run_folder import RunFolder
 from c_afbifpn.errors import UserError
 from c_afbifpn.weights import read_weights
 
 from ..data.layouts import LAYOUTS
-from ..support import FROM_SCRATCH, SMALL, command, read_json, train, train_command
+from ..support import FROM_SCRATCH, RETINAGATE, SMALL, command, read_json, train, train_command
 
-RETINAGATE = "Aquarium/retinanet_R_50_SE_GFPN.yaml"
 SCHEDULE = ["SOLVER.MAX_ITER", 60, "SOLVER.CHECKPOINT_PERIOD", 20]
 
 
@@ -124,6 +124,14 @@ def test_a_random_resnet_learns_at_the_full_rate(chips, finished_run):
         for start in (str(finished_run / "model.safetensors"), "")
     )
     assert pretrained < random == 1
+
+
+def test_a_factor_stated_for_a_random_resnet_is_kept(chips, tmp_path):
+    (own := tmp_path / "own.yaml").write_text(
+        f"_BASE_: {CONFIGS / RETINAGATE}\nMODEL: {{WEIGHTS: ''}}\nSOLVER: {{RESNET_LR_FACTOR: 0.5}}"
+    )
+    data = ["DATASETS.TRAIN", f"{chips}:train", "DATASETS.TEST", f"{chips}:val"]
+    assert prepare(str(own), data).cfg.SOLVER.RESNET_LR_FACTOR == 0.5
 
 
 def test_two_processes_train_and_score_as_one_does(chips, tmp_path):

@@ -1,5 +1,6 @@
 import json
 
+import cv2
 import numpy as np
 import onnxruntime
 import pytest
@@ -7,15 +8,14 @@ import torch
 from detectron2.modeling import build_model
 
 from c_afbifpn import Detector
+from c_afbifpn.data import read_image
 from c_afbifpn.inference.export import export_onnx
 from c_afbifpn.inference.network import DensePart
 from c_afbifpn.inference.openvino_engine import trace
 from c_afbifpn.weights import Weights
 from c_afbifpn.weights.shared import portable_settings
 
-from ..support import FROM_SCRATCH, SMALL, command, iou, small_config, train
-
-RETINAGATE = "Aquarium/retinanet_R_50_SE_GFPN.yaml"
+from ..support import C_AFBIFPN, FROM_SCRATCH, RETINAGATE, SMALL, command, iou, small_config, train
 
 
 def run(path, pixels):
@@ -26,8 +26,8 @@ def run(path, pixels):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("SSDD/faster_rcnn_R_50_C_AFBiFPN.yaml", []),
-        ("SSDD/faster_rcnn_R_50_C_AFBiFPN.yaml", ["MODEL.AFBIFPN.ATTENTION.NUM_REGIONS", 3]),
+        (C_AFBIFPN, []),
+        (C_AFBIFPN, ["MODEL.AFBIFPN.ATTENTION.NUM_REGIONS", 3]),
         (RETINAGATE, []),
     ],
 )
@@ -78,28 +78,15 @@ def test_several_classes_in_colour_give_the_same_boxes(name, tmp_path):
     assert classes[:5].tolist() == expected.classes[:5].tolist()
 
 
-def test_a_photo_model_is_resized_inside_the_graph(chips, sea, tmp_path):
-    options = [
-        *SMALL,
-        *FROM_SCRATCH,
-        "INPUT.MIN_SIZE_TRAIN",
-        0,
-        "INPUT.MIN_SIZE_TEST",
-        150,
-        "SEED",
-        0,
-    ]
-    train(
-        chips, tmp_path, *options, "SOLVER.MAX_ITER", 80, "SOLVER.BASE_LR", 0.002, config=RETINAGATE
-    )
+def test_a_photo_model_is_resized_inside_the_graph(chips, tmp_path):
+    options = [*SMALL, *FROM_SCRATCH, "INPUT.MIN_SIZE_TRAIN", 96, "INPUT.MIN_SIZE_TEST", 96]
+    options += ["SOLVER.MAX_ITER", 150, "SOLVER.BASE_LR", 0.002, "SEED", 0]
+    train(chips, tmp_path, *options, config=RETINAGATE)
     command("export", "--model", tmp_path, "--output", tmp_path / "a.onnx")
-    detector = Detector(tmp_path, threshold=0.05, device="cpu")
-    pixels = sea[0].clip(0, 255).astype(np.uint8)
-    unresized, resized = (
-        iou(detector(image).boxes[:7], run(tmp_path / "a.onnx", image)[0]).max(1)
-        for image in (pixels[:150, :230], pixels[:217, :333])
-    )
-    assert min(len(unresized), len(resized)) >= 3
-    assert unresized.min() > 0.999
-    # Pillow rounds after each axis and the graph once, which can turn a near tie in the NMS.
-    assert np.median(resized) > 0.98
+    detector = Detector(tmp_path, threshold=0.3, device="cpu")
+    pixels = np.hstack([read_image(path)[..., 0] for path in sorted(chips.glob("train/*.png"))[:3]])
+    # Pillow rounds after each axis of a resize, and the graph once.
+    for image, least in ((cv2.resize(pixels, None, fx=1.5, fy=1.5), 0.999), (pixels, 0.97)):
+        overlaps = iou(detector(image).boxes[:3], run(tmp_path / "a.onnx", image)[0]).max(1)
+        assert len(overlaps) == 3
+        assert overlaps.min() > least
