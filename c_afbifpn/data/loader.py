@@ -4,8 +4,7 @@ A training batch is a function of the seed and the iteration alone. So a resumed
 unbroken one would, and so does any number of threads or processes.
 """
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
 from numpy.random import Generator, default_rng
 
+from ..prefetch import prefetch, prefetch_in_processes
 from .augment import random_flips, random_tone
 from .folder import Record
 from .patches import PatchSampler
@@ -43,12 +43,25 @@ class TrainBatches:
         self.cfg, self.records, self.rank, self.world_size = cfg, records, rank, world_size
         self.patches = PatchSampler(cfg, records, self._pixels)
         self._cache: dict[str, np.ndarray] = {}
-        self._cached_bytes = 0
-        self._epoch = lru_cache(2)(self._shuffle)
+        self._room = CACHE_BYTES
+        self._epoch = 0, self._shuffle(0)
+
+    def ahead(self, iterations: range, device: torch.device) -> Iterator[list[dict[str, Any]]]:
+        """The batches of `iterations`, made while the network trains on `device`."""
+        # On a CPU, more workers would only take cores from the network.
+        workers = min(self.cfg.DATALOADER.NUM_WORKERS, 1 if device.type == "cpu" else 16)
+        # Patches are mostly Python's work. Whole images are Pillow's, and too large for a pipe.
+        if workers > 1 and self.cfg.INPUT.PATCH.SIZE:
+            self._room //= workers
+            return prefetch_in_processes(self, iterations, workers)
+        return prefetch(self, iterations, workers)
 
     def __call__(self, iteration: int) -> list[dict[str, Any]]:
         per_epoch = -(-len(self.records) // self.cfg.SOLVER.IMS_PER_BATCH)
-        batch = self._epoch(iteration // per_epoch)[iteration % per_epoch]
+        epoch, order = self._epoch
+        if epoch != iteration // per_epoch:
+            _, order = self._epoch = iteration // per_epoch, self._shuffle(iteration // per_epoch)
+        batch = order[iteration % per_epoch]
         make = self._patch if self.cfg.INPUT.PATCH.SIZE else self._whole
         flip = iteration < self.cfg.INPUT.FLIP_UNTIL * self.cfg.SOLVER.MAX_ITER
         return [
@@ -72,9 +85,9 @@ class TrainBatches:
         if path in self._cache:
             return self._cache[path]
         pixels = load_pixels(path, self.cfg)
-        if self._cached_bytes < CACHE_BYTES:
+        if self._room > 0:
             self._cache[path] = pixels
-            self._cached_bytes += pixels.nbytes
+            self._room -= pixels.nbytes
         return pixels
 
     def _patch(self, record: Record, flip: bool, rng: Generator) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +27,6 @@ from ..atomic import write_file
 from ..data.loader import TrainBatches
 from ..errors import UserError
 from ..modeling.build import build_detector, config_errors, with_room_for
-from ..prefetch import prefetch
 from ..weights import Weights, load_weights, write_shared, write_stock
 from ..weights.shared import KEY, portable_settings
 from .evaluation import Scores, evaluate, most_objects
@@ -164,14 +164,12 @@ class _Loop:
             + (f"iteration {solver.iteration}" if solver.iteration else start)
         )
         loader = TrainBatches(cfg, records, comm.get_rank(), comm.get_world_size())
-        # On a CPU, more threads would only take cores from the network.
-        threads = min(cfg.DATALOADER.NUM_WORKERS, 1 if solver.device.type == "cpu" else 16)
-        batches = prefetch(loader, iterations, threads)
+        batches = loader.ahead(iterations, solver.device)
         for iteration in iterations:
             self.storage.iter, began = iteration, time.perf_counter()
             try:
                 batch = next(batches)
-            except UserError:
+            except (UserError, BrokenExecutor):
                 if iteration > iterations.start:
                     self._save()
                 raise

@@ -1,5 +1,8 @@
+import multiprocessing
+
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -7,6 +10,7 @@ from PIL import Image
 from c_afbifpn.config_file import load_config
 from c_afbifpn.data import load_dataset
 from c_afbifpn.data.loader import TrainBatches
+from c_afbifpn.errors import UserError
 
 from .layouts import coco_json, write
 
@@ -47,6 +51,26 @@ def test_processes_share_one_batch(chips):
     whole, half = TrainBatches(cfg, records)(5), TrainBatches(cfg, records, 1, 2)(5)
     assert all(a["image"].equal(b["image"]) for a, b in zip(whole[1::2], half, strict=True))
     assert not whole[0]["image"].equal(whole[1]["image"])
+
+
+def test_worker_processes_make_the_same_batches(chips):
+    cfg = load_config("SSDD/ship_lite.yaml", ["SEED", 3, "DATALOADER.NUM_WORKERS", 2])
+    batches = TrainBatches(cfg, load_dataset(f"{chips}:train").records)
+    made = zip(range(2, 7), batches.ahead(range(2, 7), torch.device("cuda")), strict=True)
+    for iteration, batch in made:
+        assert len(multiprocessing.active_children()) == 2
+        for a, b in zip(batch, batches(iteration), strict=True):
+            assert a["image"].equal(b["image"])
+            assert a["instances"].gt_boxes.tensor.equal(b["instances"].gt_boxes.tensor)
+    assert not multiprocessing.active_children()
+
+
+def test_a_worker_process_names_a_damaged_image(blocks, tmp_path):
+    (damaged := tmp_path / "damaged.png").write_bytes(b"no image")
+    cfg = load_config("SSDD/ship_lite.yaml", ["SEED", 3, "DATALOADER.NUM_WORKERS", 2])
+    batches = TrainBatches(cfg, [{**blocks[0], "file_name": str(damaged)}])
+    with pytest.raises(UserError, match=r"damaged\.png is damaged"):
+        next(batches.ahead(range(3), torch.device("cuda")))
 
 
 def plain_batches(records, *options):
