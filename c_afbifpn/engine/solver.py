@@ -12,9 +12,11 @@ from detectron2.solver import build_lr_scheduler, get_default_optimizer_params
 from detectron2.solver.build import maybe_add_gradient_clipping, reduce_param_groups
 from detectron2.utils import comm
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
 from ..runtime import low_precision
+from .cuda_graph import can_replay, replay_backbone
 
 _RESNET = r"\.(stem|res\d\.\d+)\."  # The SE blocks are res2.se and so on.
 
@@ -50,6 +52,14 @@ def _pool_in_float32(_: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...
     return [x.float() for x in arguments[0]], *arguments[1:]
 
 
+def _widen_one_column(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
+    """On one column, a CPU's strided bfloat16 convolution leaves parts of its gradient unwritten.
+
+    The added zeros lie where its padding does, so the result stays the same.
+    """
+    return F.pad(arguments[0], (0, 1)) if arguments[0].shape[3] == 1 else arguments[0]
+
+
 class Solver:
     """Trains `model`. `scored` is the model to evaluate and share: the average, if there is one."""
 
@@ -63,6 +73,11 @@ class Solver:
         for module in model.modules():
             if self.dtype and isinstance(module, ROIPooler):
                 module.register_forward_pre_hook(_pool_in_float32)
+            strided = isinstance(module, nn.Conv2d) and module.stride[1] > 1
+            if self.dtype and strided and self.device.type == "cpu":
+                module.register_forward_pre_hook(_widen_one_column)
+        if can_replay(cfg, model.backbone):
+            replay_backbone(model.backbone)
         self.optimizer = build_optimizer(cfg, model)
         self.scheduler = build_lr_scheduler(cfg, self.optimizer)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
@@ -73,31 +88,34 @@ class Solver:
         self._averaged = _changing(self.scored), _changing(model)
 
     def step(self, batch: list[dict[str, Any]]) -> dict[str, float]:
-        """Returns the losses. Raises `FloatingPointError`, before any update, if it diverged."""
+        """Returns the losses. Raises `FloatingPointError` if it diverged and spoilt the model."""
         solver = self.cfg.SOLVER
+        # Copied now, while the device is idle. The model's own copies would each wait for it.
+        batch = [{key: value.to(self.device) for key, value in item.items()} for item in batch]
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None):
             losses = self.forward(batch)
         self.scaler.scale(sum(losses.values())).backward()
         self.scaler.unscale_(self.optimizer)
         gradients = [p.grad for p in self.parameters if p.grad is not None]
         norm = nn.utils.get_total_norm(gradients, foreach=True)
-        values = torch.stack([loss.detach().float() for loss in losses.values()])
-        # In float16 the scaler expects overflows, and skips those steps.
-        if not (values.sum() + (0 if self.scaler.is_enabled() else norm)).isfinite():
-            raise FloatingPointError
-        if 0 < solver.MAX_GRAD_NORM < norm:
+        # To look at the norm here would leave a GPU idle while the rest is launched.
+        if solver.MAX_GRAD_NORM > 0 and (norm.is_cuda or norm > solver.MAX_GRAD_NORM):
             nn.utils.clip_grads_with_norm_(
                 self.parameters, solver.MAX_GRAD_NORM, norm, foreach=True
             )
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
-        self.iteration += 1
-        self._schedule()
         if solver.EMA_DECAY:
             # The average is short at first, or the random start would linger in it.
-            decay = min(solver.EMA_DECAY, self.iteration / (self.iteration + 9))
+            decay = min(solver.EMA_DECAY, (self.iteration + 1) / (self.iteration + 10))
             torch._foreach_lerp_(*self._averaged, 1 - decay)
+        values = torch.stack([loss.detach().float() for loss in losses.values()])
+        # In float16 the scaler expects overflows, and skips those steps.
+        if not (values.sum() + (0 if self.scaler.is_enabled() else norm)).isfinite():
+            raise FloatingPointError
+        self.iteration += 1
+        self._schedule()
         return dict(zip(losses, values.tolist(), strict=True))
 
     def _schedule(self) -> None:

@@ -10,8 +10,12 @@ Shapes: R regions, T tokens in a region, K routed regions.
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .conv import ConvNorm
+
+# All but cuDNN's, which takes seconds to compile a kernel for each new shape.
+_GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class RoutingAttention(nn.Module):
@@ -101,6 +105,9 @@ class RoutingAttention(nn.Module):
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    if query.is_cuda:
+        with sdpa_kernel(_GPU_KERNELS):
+            return F.scaled_dot_product_attention(query, key, value, mask)
     if query.dtype != torch.bfloat16 or query.device.type != "cpu":
         return F.scaled_dot_product_attention(query, key, value, mask)
     with torch.autocast("cpu", enabled=False):  # The CPU's bfloat16 kernel is three times slower.

@@ -26,7 +26,9 @@ class DeformConv(ConvNorm):
         offset = offset.to(torch.promote_types(offset.dtype, torch.float32))
         if self.training and torch.is_grad_enabled():
             # The taps take nine times the input's memory, and little time to sample again.
-            return checkpoint(_deform, x, offset, weight, bias, use_reentrant=False)
+            return checkpoint(
+                _deform, x, offset, weight, bias, use_reentrant=False, preserve_rng_state=False
+            )
         return _deform(x, offset, weight, bias)
 
 
@@ -39,7 +41,7 @@ def _deform(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None) -> T
 
 def _resting_positions(offset: Tensor) -> tuple[Tensor, Tensor]:
     """Where the taps lie with no offset: y as (9, H, 1) and x as (9, 1, W)."""
-    step = offset.new_tensor([-1, 0, 1])
+    step = torch.arange(-1, 2, device=offset.device).to(offset.dtype)
     rows, columns = (
         torch.arange(offset.shape[i], device=offset.device).to(step.dtype) for i in (2, 3)
     )

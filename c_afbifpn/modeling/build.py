@@ -9,6 +9,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN, RetinaNet, build_model
 
 from ..errors import UserError
+from .retina_head import LevelHead
 
 Model: TypeAlias = GeneralizedRCNN | RetinaNet
 CLASS_KEYS = ("MODEL.ROI_HEADS.NUM_CLASSES", "MODEL.RETINANET.NUM_CLASSES")
@@ -34,9 +35,12 @@ def config_errors() -> Iterator[None]:
 
 
 def build_detector(cfg: CfgNode) -> Model:
-    """The stock model, with channels-last weights in its heads too."""
+    """The stock model, with channels-last weights in its heads too. RetinaNet's gets faster."""
     with config_errors():
-        return build_model(cfg).to(memory_format=torch.channels_last)
+        model = build_model(cfg).to(memory_format=torch.channels_last)
+    if is_dense(cfg):
+        model.head.__class__ = LevelHead  # Detectron2 has no registry for it.
+    return model
 
 
 def with_room_for(cfg: CfgNode, objects: int) -> CfgNode:

@@ -16,9 +16,10 @@ from benchmarks.networks import STOCK, make_batch
 from c_afbifpn.config_file import CONFIGS, load_config
 from c_afbifpn.data import read_image
 from c_afbifpn.engine.solver import Solver, build_optimizer
+from c_afbifpn.modeling.build import build_detector
 from c_afbifpn.modeling.roi_heads import RowPooler
 
-from ..support import FROM_SCRATCH, read_json, small_config, train
+from ..support import C_AFBIFPN, FROM_SCRATCH, RETINAGATE, read_json, small_config, train
 
 LEAVES = sorted(
     path.relative_to(CONFIGS).as_posix()
@@ -26,10 +27,6 @@ LEAVES = sorted(
     if "Base" not in path.name
 )
 BUILDERS = ["build_resnet_afbifpn_backbone", "build_se_resnet_gfpn_backbone"]
-C_AFBIFPN, RETINAGATE = (
-    "SSDD/faster_rcnn_R_50_C_AFBiFPN.yaml",
-    "Aquarium/retinanet_R_50_SE_GFPN.yaml",
-)
 
 
 def backward(model, batch):
@@ -143,6 +140,23 @@ def test_whole_model_equals_its_literal_form(name):
         assert (fast[key] - gradient).norm() <= 2e-3 * gradient.norm() + 1e-7, key
 
 
+def test_the_level_head_equals_the_stock_one_and_keeps_no_count():
+    cfg = small_config(RETINAGATE)
+    ours, stock = build_detector(cfg).head.double(), build_model(cfg).head.double()
+    for parameter in ours.parameters():
+        parameter.data.normal_(0, 0.3)
+    stock.load_state_dict(ours.state_dict())
+    maps = [torch.randn(2, 32, 3, 4).double() * scale for scale in range(1, 7)]
+    for training in (True, False):
+        results = []
+        for head in (ours.train(training), stock.train(training)):
+            out = torch.cat([x.flatten() for part in head(maps) for x in part])
+            results.append([out, *torch.autograd.grad(out.sin().sum(), list(head.parameters()))])
+        torch.testing.assert_close(*results)
+    ours(maps[:1])  # as another thread would have, part of the way through its levels
+    torch.testing.assert_close(ours(maps), stock(maps))
+
+
 @given(st.integers(0, 99), st.integers(1, 3), st.lists(st.integers(0, 6), min_size=2, max_size=2))
 def test_row_pooler_equals_roi_align(seed, ratio, counts):
     torch.manual_seed(seed)
@@ -168,6 +182,18 @@ def test_mixed_precision_gives_nearly_the_same_losses(name):
                 sum(Solver(cfg, build_model(cfg)).step(make_batch(cfg, 64, 96, 2)).values())
             )
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.25)
+
+
+def test_mixed_precision_has_the_right_gradient_on_a_map_of_one_column():
+    cfg = small_config(RETINAGATE, "SOLVER.PRECISION", "mixed")
+    conv = Solver(cfg, build_model(cfg)).model.backbone.top_block.p7
+    x = torch.randn(2, 32, 2, 1).contiguous(memory_format=torch.channels_last)
+    expected = torch.autograd.grad(torch.conv2d(x, conv.weight, None, 2, 1).sum(), conv.weight)
+    for _ in range(8):
+        torch.full((100_000,), 1e30)  # for the next allocation to find
+        with torch.autocast("cpu", torch.bfloat16):
+            gradient = torch.autograd.grad(conv(x).sum(), conv.weight)
+        torch.testing.assert_close(gradient, expected, rtol=0.02, atol=0.05)
 
 
 @pytest.mark.parametrize("name", [C_AFBIFPN, RETINAGATE])

@@ -1,0 +1,37 @@
+"""Detectron2's RetinaNet head, with the same weights and results, and faster batch norms."""
+
+from typing import Any
+
+from detectron2.modeling.meta_arch.retinanet import RetinaNetHead
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class LevelHead(RetinaNetHead):
+    """Gives each norm its level, and applies the shared scale and shift inside the norm.
+
+    The stock norms count their calls to know the level, which goes wrong between threads, and
+    take two more passes over each map, in float32.
+    """
+
+    def forward(self, features: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        logits, deltas = [], []
+        for level, x in enumerate(features):
+            logits.append(self.cls_score(_run(self.cls_subnet, x, level)))
+            deltas.append(self.bbox_pred(_run(self.bbox_subnet, x, level)))
+        return logits, deltas
+
+
+def _run(subnet: nn.Sequential, x: Tensor, level: int) -> Tensor:
+    for layer in subnet:
+        x = _normalise(layer, x, level) if isinstance(layer, nn.ModuleList) else layer(x)
+    return x
+
+
+def _normalise(norms: Any, x: Tensor, level: int) -> Tensor:
+    norm = norms[level]
+    if norm.training and isinstance(norm, nn.SyncBatchNorm):
+        return norms(x)
+    learning = norm.training and x[:, 0].numel() > 1  # A single cell has no variance.
+    statistics = norm.running_mean, norm.running_var
+    return F.batch_norm(x, *statistics, norms.weight, norms.bias, learning, norm.momentum, norm.eps)
