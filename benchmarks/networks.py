@@ -1,6 +1,6 @@
 """Times a training step and an inference of our networks, their literal forms and stock models.
 
-Usage: python -m benchmarks.networks [--sizes 352x512 ...] [--rounds N]
+Usage: python -m benchmarks.networks [--sizes 352x512 ...] [--rounds N] [--batch N]
 """
 
 import argparse
@@ -38,8 +38,9 @@ OURS = {  # name: config, and the stock model to compare with
     "RetinaGate R50": ("Aquarium/retinanet_R_50_SE_GFPN.yaml", RETINANET),
     "ship_lite": ("SSDD/ship_lite.yaml", RCNN),
 }
+GPU = torch.cuda.is_available()
 # A learning rate near zero keeps the work the same from step to step.
-OPTIONS = ["SOLVER.PRECISION", "float32", "SOLVER.BASE_LR", 1e-9]
+OPTIONS = ["SOLVER.PRECISION", "mixed" if GPU else "float32", "SOLVER.BASE_LR", 1e-9]
 
 
 def contenders() -> dict[str, tuple[CfgNode, nn.Module]]:
@@ -58,9 +59,11 @@ def contenders() -> dict[str, tuple[CfgNode, nn.Module]]:
             if key.endswith("conv3.norm.weight"):
                 buffer *= 0.2
         model.backbone.bottom_up.stem.conv1.norm.weight *= cfg.MODEL.PIXEL_STD[0] / 58
-        models[name] = cfg, model
+        plain = cfg.clone()
+        plain.INPUT.PATCH.SIZE = 0  # With patches, our solver would replay it as a CUDA graph.
+        models[name] = cfg if name in OURS else plain, model
         if name in OURS:
-            models[f"{name}, literal"] = cfg, literal_model(cfg, model)
+            models[f"{name}, literal"] = plain, literal_model(cfg, model)
     return models
 
 
@@ -77,11 +80,6 @@ def make_batch(cfg: CfgNode, height: int, width: int, count: int) -> list[dict[s
 
 def peak_bytes(run: Callable[[], object]) -> int:
     """The most tensor memory that `run` holds at once, beyond what existed before it."""
-    if torch.cuda.is_available():
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        run()
-        return torch.cuda.max_memory_allocated() - before
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         run()
     events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
@@ -94,11 +92,11 @@ def count_flops(run: Callable[[], object]) -> int:
     return counter.get_total_flops()
 
 
-def machine_rate(device: str) -> float:
+def machine_rate() -> float:
     """FLOP/s of a matrix product, by the faster of PyTorch's two libraries for one."""
-    a = torch.randn(2048, 2048, device=device)
-    maps = torch.randn(1, 256, 96, 96, device=device).to(memory_format=torch.channels_last)
-    kernel = torch.randn(256, 256, 3, 3, device=device).to(memory_format=torch.channels_last)
+    a = torch.randn(2048, 2048)
+    maps = torch.randn(1, 256, 96, 96).to(memory_format=torch.channels_last)
+    kernel = torch.randn(256, 256, 3, 3).to(memory_format=torch.channels_last)
     runs = {"matmul": lambda: a @ a, "convolution": lambda: torch.conv2d(maps, kernel)}
     rates = {name: count_flops(runs[name]) / s for name, s in interleave(runs, 5).items()}
     print(", ".join(f"{name}: {rate / 1e9:.0f} GFLOP/s" for name, rate in rates.items()))
@@ -106,37 +104,40 @@ def machine_rate(device: str) -> float:
 
 
 def compare(title: str, runs: Mapping[str, Callable[[], object]], rounds: int, rate: float) -> None:
-    seconds, rows = interleave(runs, rounds, warm_up=2), []
+    """Memory and FLOPs are counted on a CPU alone: the counters do not see into a CUDA graph."""
+    seconds, rows = interleave(runs, rounds, warm_up=3 if GPU else 2), []
     for name, run in runs.items():
-        row = [name, f"{1000 * seconds[name]:.0f}", f"{peak_bytes(run) / 2**20:.0f}"]
+        row = {"Model": name, "ms": f"{1000 * seconds[name]:.0f}"}
+        if not GPU:
+            row["Peak MB"] = f"{peak_bytes(run) / 2**20:.0f}"
         if name in OURS:
-            row += [
-                f"{seconds[peer] / seconds[name]:.2f}x"
-                for peer in (f"{name}, literal", OURS[name][1])
-            ]
-            row.append(f"{count_flops(run) / seconds[name] / rate:.0%}")
+            for column, peer in (("vs literal", f"{name}, literal"), ("vs stock", OURS[name][1])):
+                row[column] = f"{seconds[peer] / seconds[name]:.2f}x"
+            if not GPU:
+                row["Of machine"] = f"{count_flops(run) / seconds[name] / rate:.0%}"
         elif name == LEAN:
-            row += ["", f"{seconds[RCNN] / seconds[name]:.2f}x"]
+            row["vs stock"] = f"{seconds[RCNN] / seconds[name]:.2f}x"
         rows.append(row)
-    report(title, ["Model", "ms", "Peak MB", "vs literal", "vs stock", "Of machine"], rows)
+    report(title, list(rows[0]), [[row.get(column, "") for column in rows[0]] for row in rows])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", default=["256x256", "352x512", "1024x1024"])
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--batch", type=int, default=16 if GPU else 2, help="of a training step")
     args = parser.parse_args()
     tune_process()
     torch.manual_seed(0)
     models = contenders()
-    rate = machine_rate(models[RCNN][0].MODEL.DEVICE)
+    rate = 0.0 if GPU else machine_rate()
     frozen = {name: copy.deepcopy(model).eval() for name, (_, model) in models.items()}
     solvers = {name: Solver(cfg, model) for name, (cfg, model) in models.items()}
     for size in args.sizes:
         height, width = map(int, size.split("x"))
-        large = height * width > 500_000 and not torch.cuda.is_available()
-        batch = make_batch(models[RCNN][0], height, width, 1 if large else 2)
-        rounds = max(args.rounds // 3, 1) if large else args.rounds
+        large = height * width > 500_000
+        batch = make_batch(models[RCNN][0], height, width, max(args.batch // (1 + large), 1))
+        rounds = max(args.rounds // 3, 1) if large and not GPU else args.rounds
         with EventStorage():
             steps = {name: partial(solver.step, batch) for name, solver in solvers.items()}
             compare(f"Training step, {len(batch)} x {size}", steps, rounds, rate)

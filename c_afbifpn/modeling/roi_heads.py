@@ -1,5 +1,7 @@
 """Detectron2's ROI heads, with the same weights and results, on a faster pooler for CPUs.
 
+On a GPU, they sample the proposals of all images at once.
+
 Shapes: M boxes, S x S output bins, G x G samples in a bin.
 """
 
@@ -11,10 +13,12 @@ from detectron2.layers import ROIAlign, ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
 from detectron2.modeling.poolers import ROIPooler, assign_boxes_to_levels
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
-from detectron2.structures import Boxes
+from detectron2.structures import Boxes, Instances
+from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
 from ..layers.sampling import as_table, sample_bilinear
+from . import batched
 
 
 class RowPooler(nn.Module):
@@ -92,6 +96,31 @@ class _RowPooling:
                 if type(layer) is nn.Linear:
                     layer.__class__ = _ConvLinear
         return {k: RowPooler(v) if isinstance(v, ROIPooler) else v for k, v in arguments.items()}
+
+    @torch.no_grad()
+    def label_and_sample_proposals(
+        self: Any, proposals: list[Instances], targets: list[Instances]
+    ) -> list[Instances]:
+        boxes_only = set(targets[0].get_fields()) == {"gt_boxes", "gt_classes"}
+        if not (boxes_only and batched.pays_on(targets[0].gt_boxes.device)):
+            return super().label_and_sample_proposals(proposals, targets)  # type: ignore[misc]
+        truth = batched.pad([x.gt_boxes.tensor for x in targets])
+        boxes = batched.pad([x.proposal_boxes.tensor for x in proposals])
+        boxes = torch.cat([boxes, truth], dim=1) if self.proposal_append_gt else boxes
+        matches, labels = batched.match(self.proposal_matcher, truth, boxes)
+        labels = batched.sample(labels, self.batch_size_per_image, self.positive_fraction)
+        image, _ = sampled = torch.nonzero(labels >= 0, as_tuple=True)
+        matched = image, matches[sampled]
+        classes = batched.pad([x.gt_classes for x in targets])[matched]
+        classes = classes.masked_fill(labels[sampled] == 0, self.num_classes)
+        counts = torch.stack([(labels == 1).sum(1), (labels == 0).sum(1)]).cpu()
+        for kind, count in zip(("fg", "bg"), counts, strict=True):
+            get_event_storage().put_scalar(f"roi_head/num_{kind}_samples", count.float().mean())
+        parts = (x.split(counts.sum(0).tolist()) for x in (boxes[sampled], truth[matched], classes))
+        return [
+            Instances(x.image_size, proposal_boxes=Boxes(own), gt_boxes=Boxes(true), gt_classes=c)
+            for x, own, true, c in zip(proposals, *parts, strict=True)
+        ]
 
 
 @ROI_HEADS_REGISTRY.register()
