@@ -25,7 +25,9 @@ def conv(m: Any, x: Tensor) -> Tensor:
 
 
 def deform(m: Any, x: Tensor) -> Tensor:
-    y = deform_conv2d(x, conv(m.offset, x), m.weight, m.bias, padding=(1, 1))
+    x, offset = (t.to(m.weight.dtype) for t in (x, conv(m.offset, x)))
+    with torch.autocast(x.device.type, enabled=False):  # The operator has no bfloat16 form.
+        y = deform_conv2d(x, offset, m.weight, m.bias, padding=(1, 1))
     return y if m.norm is None else m.norm(y)
 
 
