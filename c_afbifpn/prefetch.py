@@ -7,7 +7,7 @@ import pickle
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -19,7 +19,9 @@ R = TypeVar("R")
 _function: Callable[[Any], Any]  # of this worker process
 
 
-def prefetch(function: Callable[[T], R], items: Iterable[T], threads: int = 1) -> Iterator[R]:
+def prefetch(
+    function: Callable[[T], R], items: Iterable[T], threads: int = 1
+) -> Generator[R, None, None]:
     """`map(function, items)`, in order, with at most `threads` + 1 results waiting."""
     if threads < 1:
         yield from map(function, items)
@@ -30,7 +32,7 @@ def prefetch(function: Callable[[T], R], items: Iterable[T], threads: int = 1) -
 
 def prefetch_in_processes(
     function: Callable[[T], R], items: Iterable[T], processes: int
-) -> Iterator[R]:
+) -> Generator[R, None, None]:
     """The same for work that would hold the interpreter's lock. Each process copies `function`."""
     with ProcessPoolExecutor(processes, initializer=_start_worker, initargs=(function,)) as pool:
         yield from map(pickle.loads, _ahead(pool, _work, items, processes))

@@ -4,7 +4,8 @@ A training batch is a function of the seed and the iteration alone. So a resumed
 unbroken one would, and so does any number of threads or processes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import abc
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from .patches import PatchSampler
 from .preprocess import load_pixels, resize, resize_factor, resize_for_test, to_tensor
 
 CACHE_BYTES = 1 << 30
+Batch = list[dict[str, Any]]
 
 
 def evaluation_input(record: Record, cfg: CfgNode) -> dict[str, Any]:
@@ -46,7 +48,7 @@ class TrainBatches:
         self._room = CACHE_BYTES
         self._epoch = 0, self._shuffle(0)
 
-    def ahead(self, iterations: range, device: torch.device) -> Iterator[list[dict[str, Any]]]:
+    def ahead(self, iterations: range, device: torch.device) -> abc.Generator[Batch, None, None]:
         """The batches of `iterations`, made while the network trains on `device`."""
         # On a CPU, more workers would only take cores from the network.
         workers = min(self.cfg.DATALOADER.NUM_WORKERS, 1 if device.type == "cpu" else 16)
@@ -56,7 +58,7 @@ class TrainBatches:
             return prefetch_in_processes(self, iterations, workers)
         return prefetch(self, iterations, workers)
 
-    def __call__(self, iteration: int) -> list[dict[str, Any]]:
+    def __call__(self, iteration: int) -> Batch:
         per_epoch = -(-len(self.records) // self.cfg.SOLVER.IMS_PER_BATCH)
         epoch, order = self._epoch
         if epoch != iteration // per_epoch:

@@ -24,7 +24,7 @@ from detectron2.utils.logger import setup_logger
 from torch import Tensor, distributed, nn
 
 from ..atomic import write_file
-from ..data.loader import TrainBatches
+from ..data.loader import Batch, TrainBatches
 from ..errors import UserError
 from ..modeling.build import build_detector, config_errors, with_room_for
 from ..weights import Weights, load_weights, write_shared, write_stock
@@ -164,7 +164,12 @@ class _Loop:
             + (f"iteration {solver.iteration}" if solver.iteration else start)
         )
         loader = TrainBatches(cfg, records, comm.get_rank(), comm.get_world_size())
-        batches = loader.ahead(iterations, solver.device)
+        # Worker processes that were left running would keep a spawned process from ending.
+        with closing(loader.ahead(iterations, solver.device)) as batches:
+            self._iterate(iterations, batches, signals)
+
+    def _iterate(self, iterations: range, batches: Iterator[Batch], signals: list[int]) -> None:
+        cfg, solver = self.cfg, self.solver
         for iteration in iterations:
             self.storage.iter, began = iteration, time.perf_counter()
             try:
@@ -191,7 +196,7 @@ class _Loop:
             if scoring:
                 self._evaluate(_on_every_process(solver.scored))
 
-    def _step(self, batch: list[dict]) -> None:
+    def _step(self, batch: Batch) -> None:
         solver = self.solver
         seed = np.random.SeedSequence([self.cfg.SEED, 2, solver.iteration, comm.get_rank()])
         generators = (torch.default_generator, *torch.cuda.default_generators)

@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .conv import ConvNorm
 
-# All but cuDNN's, which takes seconds to compile a kernel for each new shape.
+# All but cuDNN's, which compiles a kernel at run time for each new shape.
 _GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 

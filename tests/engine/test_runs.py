@@ -147,6 +147,24 @@ def test_two_processes_train_and_score_as_one_does(chips, tmp_path):
     assert two == pytest.approx(one)
 
 
+def test_two_processes_with_loader_workers_stop_and_save(chips, tmp_path):
+    (script := tmp_path / "with_a_gpus_loader.py").write_text(
+        "import torch\n"
+        "from c_afbifpn import engine\n"
+        "from c_afbifpn.data.loader import TrainBatches\n"
+        "ahead = TrainBatches.ahead\n"
+        "TrainBatches.ahead = lambda self, steps, _: ahead(self, steps, torch.device('cuda'))\n"
+        "if __name__ == '__main__':\n"
+        "    engine.main()\n"
+    )
+    options = ["INPUT.PATCH.SIZE", 64, "DATALOADER.NUM_WORKERS", 2, "--num-gpus", 2]
+    python, _, *words = train_command(chips, run := tmp_path / "run", *options)
+    process = start_and_wait([python, script, *words], run / "metrics.json")
+    process.terminate()
+    assert process.wait(timeout=120) == 128 + signal.SIGTERM
+    assert len(RunFolder(run).checkpoints()) == 1
+
+
 def test_masks_train_and_are_scored(chips, tmp_path):
     data = shutil.copytree(chips, tmp_path / "chips")
     for path in data.glob("*/annotations.json"):
