@@ -15,8 +15,7 @@ _RETINAGATE = ["FPN", "SE_FPN", "GFPN", "SE_GFPN"]
 _R18 = "MODEL.RESNETS.DEPTH 18 MODEL.RESNETS.RES2_OUT_CHANNELS 64 MODEL.FPN.OUT_CHANNELS 64 "
 _R18 += "MODEL.WEIGHTS hf://timm/resnet18.tv_in1k/model.safetensors SOLVER.IMS_PER_BATCH 8 "
 _R18 += "SOLVER.BASE_LR 0.002 SOLVER.WARMUP_ITERS 100 "
-_PHOTOS = "INPUT.PATCH.SIZE 256 INPUT.PATCH.SCALE 0.7,1.4 INPUT.PATCH.BACKGROUND 0 "
-_PHOTOS += "INPUT.MIN_SIZE_TEST 384 MODEL.RETINANET.NUM_CONVS 2 SOLVER.RESNET_LR_FACTOR 0.025 "
+_RETINANET_R18 = _R18 + "MODEL.RETINANET.NUM_CONVS 2 SOLVER.RESNET_LR_FACTOR 0.025 "
 # Each table: its configs, baseline first and full model last; its data; its reduced size.
 TABLES = {
     "ssdd": (
@@ -31,12 +30,16 @@ TABLES = {
     "aquarium": (
         [f"Aquarium/retinanet_R_50_{n}" for n in (*_RETINAGATE[:3], "SE_SumFPN", "SE_GFPN")],
         "",
-        _R18 + _PHOTOS + "SOLVER.MAX_ITER 1500",
+        _RETINANET_R18 + "INPUT.PATCH.SIZE 256 INPUT.PATCH.SCALE 0.7,1.4 INPUT.PATCH.BACKGROUND 0 "
+        "INPUT.MIN_SIZE_TEST 384 SOLVER.MAX_ITER 1500",
     ),
     "voc100": (
         [f"PascalVOC/retinanet_R_50_{n}" for n in _RETINAGATE],
         "DATASETS.TRAIN voc2007_3class_100 DATASETS.TEST voc2007_3class_100_val",
-        _R18 + _PHOTOS + "SOLVER.MAX_ITER 400",
+        # VOC's large objects train P7. On a small patch all of its cells touch the border, and it
+        # then fires on the inner cells of a whole image.
+        _RETINANET_R18 + "INPUT.MIN_SIZE_TRAIN 192,224,256,288 INPUT.MIN_SIZE_TEST 256 "
+        "SOLVER.MAX_ITER 400",
     ),
 }
 
