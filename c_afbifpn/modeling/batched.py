@@ -22,7 +22,7 @@ NMS_PASSES = 8  # between two looks at the result
 
 
 def pays_on(device: torch.device) -> bool:
-    """A CPU is faster with one image at a time, which stays in its cache."""
+    """A CPU has no device to wait for, so it keeps the stock code."""
     return device.type != "cpu"
 
 

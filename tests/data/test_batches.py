@@ -12,6 +12,7 @@ from c_afbifpn.data import load_dataset
 from c_afbifpn.data.loader import TrainBatches
 from c_afbifpn.errors import UserError
 
+from ..support import C_AFBIFPN
 from .layouts import coco_json, write
 
 
@@ -78,7 +79,7 @@ def plain_batches(records, *options):
     return TrainBatches(load_config("SSDD/ship_lite.yaml", [*plain, *options, "SEED", 0]), records)
 
 
-@pytest.mark.parametrize("name", ["SSDD/ship_lite.yaml", "SSDD/faster_rcnn_R_50_C_AFBiFPN.yaml"])
+@pytest.mark.parametrize("name", ["SSDD/ship_lite.yaml", C_AFBIFPN])
 def test_sar_recipes_show_pixels_as_sharp_as_at_test_time(blocks, name):
     share = load_config(name).INPUT.PATCH.UNZOOMED
     batches = plain_batches(blocks, "INPUT.PATCH.UNZOOMED", share)

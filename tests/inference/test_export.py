@@ -86,7 +86,7 @@ def test_a_photo_model_is_resized_inside_the_graph(chips, tmp_path):
     detector = Detector(tmp_path, threshold=0.3, device="cpu")
     pixels = np.hstack([read_image(path)[..., 0] for path in sorted(chips.glob("train/*.png"))[:3]])
     # Pillow rounds after each axis of a resize, and the graph once.
-    for image, least in ((cv2.resize(pixels, None, fx=1.5, fy=1.5), 0.999), (pixels, 0.97)):
+    for image, least in ((cv2.resize(pixels, None, fx=1.5, fy=1.5), 0.999), (pixels, 0.98)):
         overlaps = iou(detector(image).boxes[:3], run(tmp_path / "a.onnx", image)[0]).max(1)
         assert len(overlaps) == 3
         assert overlaps.min() > least

@@ -20,9 +20,9 @@ from c_afbifpn.errors import UserError
 from c_afbifpn.weights import load_weights, read_weights, shared, write_shared
 from c_afbifpn.weights.sources import fetch
 
-from ..support import DEMO, command, small_config, train_command
+from ..support import C_AFBIFPN, DEMO, command, small_config, train_command
 
-RCNN, LITE = "SSDD/faster_rcnn_R_50_C_AFBiFPN.yaml", "SSDD/ship_lite.yaml"
+LITE = "SSDD/ship_lite.yaml"
 MSRA = ["INPUT.FORMAT", "BGR", "MODEL.PIXEL_STD", [1, 1, 1]]
 MSRA += ["MODEL.PIXEL_MEAN", [103.53, 116.28, 123.675]]
 
@@ -32,7 +32,7 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("c_afbifpn.weights.stock.cache_folder", lambda: tmp_path)
 
 
-@pytest.mark.parametrize(("name", "depth"), [(RCNN, 50), (LITE, 18)])
+@pytest.mark.parametrize(("name", "depth"), [(C_AFBIFPN, 50), (LITE, 18)])
 @pytest.mark.parametrize("stock_loader", [False, True])
 def test_imagenet_weights_give_the_source_models_features(name, depth, stock_loader):
     cfg = load_config(name, ["MODEL.DEVICE", "cpu"])
@@ -88,7 +88,7 @@ def test_weights_run_nothing(name, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("protocol", [2, 4, 5])
 def test_a_zoo_pickle_loads_only_with_its_own_pixel_format(protocol, tmp_path):
-    cfg = small_config(RCNN, *MSRA)
+    cfg = small_config(C_AFBIFPN, *MSRA)
     state = build_model(cfg).state_dict()
     content = {
         "model": {k: v.numpy() for k, v in state.items()},
@@ -99,11 +99,11 @@ def test_a_zoo_pickle_loads_only_with_its_own_pixel_format(protocol, tmp_path):
     load_weights(model, cfg, weights, whole=True)
     torch.testing.assert_close(model.state_dict(), state)
     with pytest.raises(UserError, match=r'INPUT\.FORMAT "BGR"'):
-        load_weights(model, small_config(RCNN), weights, whole=False)
+        load_weights(model, small_config(C_AFBIFPN), weights, whole=False)
 
 
 def test_a_caffe2_backbone_is_renamed(tmp_path):
-    cfg = small_config(RCNN, *MSRA)
+    cfg = small_config(C_AFBIFPN, *MSRA)
     model, blobs = build_model(cfg), {}
     for key, tensor in model.backbone.bottom_up.state_dict().items():
         name = key.replace("stem.conv1.norm", "res_conv1_bn").replace("stem.conv1", "conv1.")
@@ -156,8 +156,8 @@ def test_default_predictor_runs_the_zoo_and_converted_models(chips, tmp_path):
 
 
 def test_the_zoo_says_how_to_train_what_it_lacks():
-    with pytest.raises(UserError, match=f"train_net.py --config-file {RCNN}"):
-        model_zoo.get(RCNN, trained=True)
+    with pytest.raises(UserError, match=f"train_net.py --config-file {C_AFBIFPN}"):
+        model_zoo.get(C_AFBIFPN, trained=True)
     with pytest.raises(UserError, match=f"mean {LITE}"):
         model_zoo.get_config("SSDD/shiplite.yaml")
 
