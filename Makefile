@@ -1,11 +1,12 @@
 ENV := .conda
 BIN := $(ENV)/bin
 PYTHON := $(BIN)/python
-PEERS := sahi==0.12.8 ultralytics==8.4.190 ultralytics-thop click fire psutil
+PEERS := ultralytics==8.4.190 ultralytics-thop psutil
+LIGHT_PYTHON := python3.15
 # Packages in the user's home must not shadow the environment's.
 export PYTHONNOUSERSITE := 1
 
-.PHONY: env demo test lint bench bench-networks bench-scenes
+.PHONY: env demo test test-light lint bench bench-networks bench-scenes
 
 env: $(ENV)/.installed
 
@@ -14,7 +15,7 @@ $(ENV)/.created: environment.yml
 	touch $@
 
 $(ENV)/.installed: $(ENV)/.created pyproject.toml setup.py
-	$(PYTHON) -m pip install --quiet --no-build-isolation --editable .
+	$(PYTHON) -m pip install --quiet --no-build-isolation --editable ".[train,test,lint]"
 	touch $@
 
 demo: env
@@ -23,10 +24,15 @@ demo: env
 test: env
 	$(PYTHON) -m pytest
 
+# Builds the wheel, and tests it outside the checkout, with no PyTorch.
+test-light:
+	tools/test_light.sh $(LIGHT_PYTHON)
+
 lint: env
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: bench-networks bench-scenes
 
@@ -34,11 +40,10 @@ bench-networks: env
 	$(PYTHON) -m benchmarks.networks
 	$(PYTHON) -m benchmarks.training
 
-# Needs SSDD. RASTERS may name real scenes with no ships, for false alarms and control points.
+# Needs SSDD, HRSID and OpenSARShip.
 bench-scenes: .peers/.installed
-	$(PYTHON) -m benchmarks.scene_speed
-	.peers/bin/python -m benchmarks.peers
-	$(PYTHON) -m benchmarks.scene_accuracy --rasters $(RASTERS)
+	.peers/bin/python -m benchmarks.scene_speed
+	$(PYTHON) -m benchmarks.ship_accuracy
 
 # Without their dependencies, which would replace the environment's OpenCV.
 .peers/.installed: $(ENV)/.installed

@@ -23,10 +23,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from c_afbifpn.config_file import load_config
 from c_afbifpn.data.preprocess import to_tensor
-from c_afbifpn.data.synthetic import draw_sea
 from c_afbifpn.engine.solver import Solver
 from c_afbifpn.modeling.build import build_detector
 from c_afbifpn.runtime import tune_process
+from c_afbifpn.scenes.synthetic import draw_sea
 
 from .literal import literal_model, with_stock_heads
 from .timing import interleave, report

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from c_afbifpn.data.synthetic import write_chips
+from c_afbifpn.scenes.synthetic import write_chips
 
 from .networks import OURS, RCNN, STOCK
 from .timing import report

@@ -1,17 +1,33 @@
-"""C-AFBiFPN and RetinaGate for Detectron2. Importing registers the backbones and the data sets."""
+"""Ship detection in SAR scenes, and C-AFBiFPN and RetinaGate for Detectron2.
 
-from importlib.util import find_spec
+Where Detectron2 is installed, importing this registers the models and the data sets.
+"""
 
-if find_spec("detectron2") is None:
-    raise ImportError(
-        "c_afbifpn needs Detectron2, which is not on PyPI. Install it with "
-        "`conda install -c conda-forge detectron2`, or run `make env` in a checkout of c_afbifpn."
-    )
+import sys
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
 
-from . import model_zoo, modeling
-from .config import add_c_afbifpn_config
-from .data import register_dataset
-from .inference import Detector
+from .requirements import MissingTrainingError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Detector", "add_c_afbifpn_config", "model_zoo", "modeling", "register_dataset"]
+
+_HOMES = {"Detector": "inference", "add_c_afbifpn_config": "config", "register_dataset": "data"}
+_REGISTERING = ("modeling", "data", "weights", "model_zoo")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    if name in (*_REGISTERING, "inference", "layers"):
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+# Our own commands import what they need: PyTorch takes longer to load than a scene to search.
+if Path(sys.argv[0]).stem != "c-afbifpn" and "c_afbifpn.cli" not in sys.orig_argv:
+    with suppress(MissingTrainingError):
+        for _name in _REGISTERING:
+            __getattr__(_name)

@@ -1,5 +1,9 @@
 """The config keys that this project adds to Detectron2's. "Open" marks what a paper leaves open."""
 
+from .requirements import need_detectron2
+
+need_detectron2()
+
 import torch
 from detectron2.config import CfgNode
 
@@ -33,8 +37,22 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
     gate.GATE = True  # Off: the same sum with no gate, the ablation's control
     gate.GATE_REDUCTION = 16  # Open. r of the gate
 
+    # ShipDetector also reads MODEL.ROI_HEADS' NUM_CLASSES, SCORE_THRESH_TEST and NMS_THRESH_TEST,
+    # and its BATCH_SIZE_PER_IMAGE, as the mean number of crops that train the second stage.
+    ship = cfg.MODEL.SHIP = CfgNode()
+    ship.CHANNELS = (32, 64, 96, 128)  # Of the backbone, at strides 4, 8, 16 and 32
+    ship.CROP_CHANNELS = (48, 96, 128)  # Of the second stage, at strides 4, 8 and 16
+    ship.CROP_SIZE = 64  # The side that a candidate and its surroundings are resized to
+    ship.CANDIDATE_SCORE = 0.05  # The first stage's lowest score that gets a closer look
+    ship.HULLS = True  # Report lengths and axes. Training clears it if no label has an outline
+
     # "sar": one grey band, detected in tiles. "photo": colour, resized whole.
     cfg.INPUT.MODALITY = "photo"
+    # The rule that makes 8-bit pixels: "background-1", or for radar "speckle-1".
+    cfg.INPUT.SCALING = "background-1"
+    # The finest and the coarsest pixels that the model knows. `detect` resamples other scenes into
+    # that range, and training widens it to its own images. Empty: scenes keep their pixels.
+    cfg.INPUT.PIXEL_METRES = ()
     # Of images that are not 8-bit: "amplitude", "power", "db", or "auto".
     cfg.INPUT.UNITS = "auto"
     # Overhead images have no up: train on all eight flips and transposes.
@@ -50,6 +68,10 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
     patch.UNZOOMED = 0.0
     patch.MOSAIC = 0.5  # Share of patches put together from four images
     patch.BACKGROUND = 0.2  # Share of crops that aim at clutter and not at an object
+    patch.HARD = 0.0  # Share of the other crops that take their object from a cluttered image
+    patch.ROTATE = 0.0  # Share of crops turned by any angle, where all objects have outlines
+    patch.COARSE = 0.0  # Share of crops that lose detail, as an enlarged coarse scene has
+    patch.PASTE = 0.0  # SAR only: share of patches with ships pasted on their sea
     tone = cfg.INPUT.TONE = CfgNode()
     tone.PROBABILITY = 0.0  # Share of crops whose tones change
     tone.GAIN = 2.0  # Largest factor on the brightness, up or down
@@ -57,7 +79,7 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
     tone.SPECKLE = 0.3  # SAR only: largest standard deviation of added speckle, as a log
     cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False  # Images with no objects train as background
 
-    cfg.SOLVER.OPTIMIZER = "SGD"  # Or "AdamW"
+    cfg.SOLVER.OPTIMIZER = "SGD"  # Or "AdamW", or "Muon", which learns faster from random weights
     # On the ResNet's learning rate, but not on its SE blocks'. A rate that suits the new layers
     # wipes out pretrained features. Emptying MODEL.WEIGHTS resets an inherited factor to 1.
     cfg.SOLVER.RESNET_LR_FACTOR = 1.0

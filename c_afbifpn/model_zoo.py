@@ -1,35 +1,27 @@
 """Our configs and trained models by name, with the functions of `detectron2.model_zoo`."""
 
-from pathlib import Path
+from .requirements import need_detectron2
+
+need_detectron2()
 
 from detectron2.config import CfgNode
 from torch import nn
 
-from .config_file import CONFIGS, find_config, load_config
-from .errors import UserError
+from .config_file import load_config
+from .config_text import zoo_config
+from .inference.sources import shipped_weights
 from .modeling.build import build_detector
 from .weights import load_weights, read_weights
-from .weights.sources import TRAINED, ZOO_PREFIX
-
-DEFAULT_MODEL = "SSDD/ship_lite.yaml"
 
 
 def get_config_file(config_path: str) -> str:
     """The file of a config such as "SSDD/ship_lite.yaml"."""
-    path = CONFIGS / config_path
-    return str(path if path.is_file() else find_config(config_path))
+    return str(zoo_config(config_path))
 
 
 def get_checkpoint_url(config_path: str) -> str:
     """The trained weights of a config, in a form that `DetectionCheckpointer` loads."""
-    path = Path(get_config_file(config_path))
-    name = f"{path.stem}.safetensors"
-    if not path.is_relative_to(CONFIGS) or not (TRAINED / name).is_file():
-        raise UserError(
-            f"No trained weights ship for {config_path}. Train them with "
-            f"`python train_net.py --config-file {config_path}`, which writes model.safetensors."
-        )
-    return ZOO_PREFIX + name
+    return shipped_weights(config_path)
 
 
 def get_config(config_path: str, trained: bool = False) -> CfgNode:

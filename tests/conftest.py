@@ -1,12 +1,14 @@
 import os
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-import torch
 from hypothesis import settings
 
-from c_afbifpn.data.synthetic import write_chips
+from c_afbifpn import Detector
 from c_afbifpn.runtime import tune_process
+from c_afbifpn.scenes.synthetic import draw_sea, write_chips
 
 from .support import train
 
@@ -17,16 +19,35 @@ tune_process()
 
 @pytest.fixture(autouse=True)
 def seeded():
-    torch.manual_seed(0)
+    if torch := sys.modules.get("torch"):  # The tests in light/ also run without it.
+        torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
 def datasets():
-    root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets"))
-    missing = [name for name in ("SSDD", "aquarium", "VOC2007") if not (root / name).is_dir()]
-    if missing:
+    root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).absolute()
+    names = ("SSDD", "HRSID", "OpenSARShip", "aquarium", "VOC2007")
+    if missing := [name for name in names if not (root / name).is_dir()]:
         pytest.skip(f"needs {', '.join(missing)} under DETECTRON2_DATASETS")
     return root
+
+
+@pytest.fixture(scope="session")
+def real_scenes(datasets):
+    if not (folder := datasets.parent / "scenes").is_dir():
+        pytest.skip("needs the Sentinel-1 rasters in scenes/, beside DETECTRON2_DATASETS")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def detector():
+    return Detector(device="cpu", tile=256, overlap=64)
+
+
+@pytest.fixture(scope="session")
+def sea():
+    """Amplitude and boxes."""
+    return draw_sea(400, 520, 12, np.random.default_rng(4))
 
 
 @pytest.fixture(scope="session")

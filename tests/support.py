@@ -8,19 +8,21 @@ import numpy as np
 import rasterio
 from rasterio.transform import from_origin
 
-from c_afbifpn import cli, engine
-from c_afbifpn.config_file import load_config
+from c_afbifpn import cli
 
 ROOT = Path(__file__).parents[1]
+SHIP_LITE = "c_afbifpn://ship_lite.safetensors"
 DEMO = "quick_schedules/demo.yaml"
 C_AFBIFPN = "SSDD/faster_rcnn_R_50_C_AFBiFPN.yaml"
 RETINAGATE = "Aquarium/retinanet_R_50_SE_GFPN.yaml"
 SMALL = ["MODEL.RESNETS.DEPTH", 18, "MODEL.FPN.OUT_CHANNELS", 32, "MODEL.ROI_BOX_HEAD.FC_DIM", 64]
 FROM_SCRATCH = ["MODEL.WEIGHTS", "", "MODEL.RESNETS.NORM", "BN", "MODEL.BACKBONE.FREEZE_AT", 0]
-UTM = {"crs": "EPSG:32631", "transform": from_origin(500_000, 5_000_000, 10, 10)}
+UTM = {"crs": "EPSG:32631", "transform": from_origin(500_000, 6_000_000, 10, 10)}
 
 
 def small_config(name, *options):
+    from c_afbifpn.config_file import load_config  # The tests in light/ run without it.
+
     cfg = load_config(name, [*SMALL, "MODEL.DEVICE", "cpu", *options])
     cfg.MODEL.RESNETS.RES2_OUT_CHANNELS = 64
     return cfg
@@ -33,6 +35,8 @@ def train_arguments(data, output, *options, config=DEMO):
 
 
 def train(*arguments, **keywords):
+    from c_afbifpn import engine
+
     engine.main(train_arguments(*arguments, **keywords))
 
 

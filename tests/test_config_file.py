@@ -2,7 +2,8 @@ import pytest
 from detectron2.config import get_cfg
 
 from benchmarks.networks import STOCK
-from c_afbifpn.config_file import flatten, load_config
+from c_afbifpn.config_file import load_config
+from c_afbifpn.config_text import flatten
 from c_afbifpn.errors import UserError
 
 
@@ -47,3 +48,20 @@ def test_a_config_runs_nothing_and_always_ends(text, tmp_path, monkeypatch):
     with pytest.raises(UserError, match=r"a\.yaml"):
         load_config("a.yaml")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_config_from_detectron2s_main_branch_opens(tmp_path):
+    text = """
+    FLOAT32_PRECISION: ''
+    DATALOADER: {REPEAT_SQRT: true}
+    SOLVER: {BASE_LR: 0.5, BASE_LR_END: 0.0, NUM_DECAYS: 3, RESCALE_INTERVAL: false}
+    MODEL:
+      ROI_BOX_HEAD:
+        {USE_FED_LOSS: false, USE_SIGMOID_CE: false, FED_LOSS_NUM_CLASSES: 50,
+         FED_LOSS_FREQ_WEIGHT_POWER: 0.5}
+    """
+    (tmp_path / "a.yaml").write_text(text)
+    assert load_config(tmp_path / "a.yaml").SOLVER.BASE_LR == 0.5
+    if "USE_SIGMOID_CE" not in get_cfg().MODEL.ROI_BOX_HEAD:
+        with pytest.raises(UserError, match="main branch"):
+            load_config(tmp_path / "a.yaml", ["MODEL.ROI_BOX_HEAD.USE_SIGMOID_CE", "True"])

@@ -13,7 +13,7 @@ import numpy as np
 
 from c_afbifpn.data import load_dataset, read_image
 from c_afbifpn.data.builtin import ssdd_number
-from c_afbifpn.data.duplicates import find_duplicates
+from c_afbifpn.labels.duplicates import find_duplicates
 
 SHARE = 0.12
 MIN_VOTES, MIN_INLIERS = 6, 10

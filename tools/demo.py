@@ -14,7 +14,7 @@ import numpy as np
 import rasterio
 from rasterio.transform import from_origin
 
-from c_afbifpn.data.synthetic import draw_sea, write_chips
+from c_afbifpn.scenes.synthetic import draw_sea, write_chips
 
 FOLDER = Path("output/demo")
 

@@ -19,15 +19,15 @@ from c_afbifpn.atomic import write_file
 from c_afbifpn.config_file import load_config
 from c_afbifpn.data import load_dataset
 from c_afbifpn.data.builtin import ssdd_number
-from c_afbifpn.engine.comparison import find_rows, table
-from c_afbifpn.engine.evaluation import PREDICTIONS, SCORES
-from c_afbifpn.engine.metrics import Json
+from c_afbifpn.engine.comparison import OtherLabelsError, find_rows, table
+from c_afbifpn.engine.evaluation import LABELS, PREDICTIONS, SCORES
 from c_afbifpn.engine.run_folder import CONFIG, METRICS
 from c_afbifpn.errors import exit_on_error
+from c_afbifpn.labels.ssdd import LEAKED
+from c_afbifpn.scoring.metrics import Json
 from c_afbifpn.weights.shared import portable_settings
 
 RESULTS = Path(__file__).parents[1] / "results"
-LEAKED = {1, 11, 229, 389, 501, 631, 639, 641, 739, 1121}  # as `c-afbifpn check` finds them
 CURVE_POINTS = 200
 
 
@@ -61,6 +61,8 @@ def keep(run: Path, target: Path) -> None:
         ]
         content = gzip.compress(json.dumps(rounded).encode(), mtime=0)
         write_file(target / path.parent.name / f"{PREDICTIONS}.gz", content)
+        if (labels := path.with_name(LABELS)).is_file():
+            write_file(target / path.parent.name / LABELS, labels.read_bytes())
 
 
 def _parts(dataset: str) -> dict[str, Callable[[Json], bool] | None]:
@@ -81,7 +83,11 @@ def tables() -> None:
     """Rewrite the text between `<!-- TABLE: ROW ROW ... -->` and `<!-- end -->` in the README."""
 
     def rebuild(match: re.Match[str]) -> str:
-        rows = find_rows([RESULTS / match[2] / row for row in match[3].split()])
+        try:
+            rows = find_rows([RESULTS / match[2] / row for row in match[3].split()])
+        except OtherLabelsError as error:
+            print(f"{match[1]} stays as it is. {error}")
+            return match[0]
         dataset = next(iter(rows.values()))[0].dataset
         parts = [f"{title}:\n\n{table(rows, keep=keep)}" for title, keep in _parts(dataset).items()]
         return "\n\n".join([match[1], *parts, "<!-- end -->"])

@@ -8,19 +8,18 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from detectron2.config import CfgNode
 from tabulate import tabulate
 from tqdm import tqdm
 
-from ..config_file import load_config
-from ..data.duplicates import SIDE, find_duplicates
-from ..data.folder import Record, read_folder, to_record
-from ..data.formats.labels import WHOLE, LabelledImage, Labels
-from ..data.preprocess import resize_factor
-from ..data.raster import read_image
+from ..config_text import Settings, read_layers
 from ..drawing import TRUE, draw_boxes, save_picture, sheet, thumbnail
 from ..errors import UserError
+from ..labels.duplicates import SIDE, find_duplicates
+from ..labels.files import WHOLE, LabelledImage, Labels
+from ..labels.folder import Record, read_folder, to_record
 from ..prefetch import prefetch
+from ..scenes.images import read_image
+from ..scenes.resizing import resize_factor
 
 SHEET_IMAGES, SHEET_SIDE = 16, 384
 LISTED = 50
@@ -41,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     configs = {
-        n: load_config(n) for n in ([args.config_file] if args.config_file else DEFAULT_CONFIGS)
+        n: _anchors(n) for n in ([args.config_file] if args.config_file else DEFAULT_CONFIGS)
     }
     if args.sheet and args.sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise UserError(f"The sheet {args.sheet} must end in .png or .jpg.")
@@ -51,6 +50,10 @@ def run(args: argparse.Namespace) -> None:
     if args.sheet and args.sheet.resolve() in {Path(path).resolve() for path in thumbnails}:
         raise UserError(f"The sheet would overwrite the image {args.sheet}.")
     print(f"Layout: {labels.layout}\nClasses: {', '.join(labels.classes)}\n")
+    for release in {record.get("release") for split in splits.values() for record in split} - {
+        None
+    }:
+        print(f"Labels: {release}\n")
     _print_counts(labels, splits)
     records = list({r["file_name"]: r for split in splits.values() for r in split}.values())
     _print_sizes(records, configs)
@@ -61,6 +64,19 @@ def run(args: argparse.Namespace) -> None:
     _print_list("Broken files", problems)
     if problems:
         sys.exit(1)
+
+
+def _anchors(name: str) -> Settings:
+    """A config's values, over Detectron2's defaults for those that place its anchors."""
+    settings: Settings = {
+        "INPUT.MIN_SIZE_TEST": 800,
+        "INPUT.MAX_SIZE_TEST": 1333,
+        "MODEL.ANCHOR_GENERATOR.SIZES": [[32, 64, 128, 256, 512]],
+        "MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS": [[0.5, 1.0, 2.0]],
+    }
+    for _, layer in read_layers(name):
+        settings |= layer
+    return settings
 
 
 def _inspect(image: LabelledImage, index: dict[str, int]) -> tuple[Record, np.ndarray] | str:
@@ -107,7 +123,7 @@ def _print_counts(labels: Labels, splits: dict[str, list[Record]]) -> None:
     print(tabulate(zip(*columns, strict=True), ["Split", *splits]))
 
 
-def _print_sizes(records: list[Record], configs: dict[str, CfgNode]) -> None:
+def _print_sizes(records: list[Record], configs: dict[str, Settings]) -> None:
     owners = [record for record in records for _ in record["annotations"]]
     if not owners:
         return
@@ -116,10 +132,13 @@ def _print_sizes(records: list[Record], configs: dict[str, CfgNode]) -> None:
     low, median, high = (f"{w:.0f} x {h:.0f}" for w, h in np.percentile(sides, [5, 50, 95], axis=0))
     print(f"\nBox sizes in pixels: median {median}; 5% are under {low} and 5% over {high}")
     for name, cfg in configs.items():
-        limits = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
+        if cfg.get("MODEL.META_ARCHITECTURE") == "ShipDetector":
+            print(f"  {name}: it has no anchors")
+            continue
+        limits = cfg["INPUT.MIN_SIZE_TEST"], cfg["INPUT.MAX_SIZE_TEST"]
         scaled = sides * [[resize_factor(r["height"], r["width"], *limits)] for r in owners]
-        sizes = np.unique(np.concatenate(cfg.MODEL.ANCHOR_GENERATOR.SIZES))
-        roots = np.sqrt(np.unique(np.concatenate(cfg.MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS)))
+        sizes = np.unique(np.concatenate(cfg["MODEL.ANCHOR_GENERATOR.SIZES"]))
+        roots = np.sqrt(np.unique(np.concatenate(cfg["MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS"])))
         anchors = np.array([(size / root, size * root) for size in sizes for root in roots])
         shared = np.minimum(scaled[:, None], anchors).prod(2)
         best = (shared / (scaled.prod(1)[:, None] + anchors.prod(1) - shared)).max(1)

@@ -3,14 +3,17 @@
 import argparse
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data import read_image
 from ..drawing import FOUND, TRUE, draw_boxes, save_picture, sheet, thumbnail
-from ..engine.comparison import Run, find_rows, table
-from ..engine.metrics import Json
 from ..errors import UserError
+from ..requirements import need_detectron2
+from ..scenes.images import read_image
+
+if TYPE_CHECKING:
+    from ..engine.comparison import Run
 
 FIGURE_IMAGES, FIGURE_SIDE = 4, 400
 
@@ -33,23 +36,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    need_detectron2("`compare`")
+    from ..engine.comparison import find_rows, table
+
     if args.resamples < 1:
         raise UserError("--resamples must be at least 1.")
     if args.figure and args.figure.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise UserError(f"The figure {args.figure} must end in .png or .jpg.")
     rows = find_rows(args.runs, args.dataset)
     firsts = {name: runs[0] for name, runs in rows.items()}
-    print(f"{next(iter(firsts.values())).dataset}\n\n{table(rows, args.resamples)}")
+    first = next(iter(firsts.values()))
+    release = first.truth.get("info", {}).get("labels")
+    title = f"{first.dataset}, on {release}" if release else first.dataset
+    print(f"{title}\n\n{table(rows, args.resamples)}")
     if args.figure:
         _draw(firsts, args.threshold, args.figure)
         print(f"\nWrote {args.figure}")
 
 
-def _draw(runs: dict[str, Run], threshold: float, path: Path) -> None:
+def _draw(runs: dict[str, "Run"], threshold: float, path: Path) -> None:
     """The images with the most objects: a choice that no model's result has a say in."""
     truth = next(iter(runs.values())).truth
     counts = Counter(annotation["image_id"] for annotation in truth["annotations"])
-    columns: dict[str, list[Json]] = {"ground truth": truth["annotations"]}
+    columns: dict[str, list[dict[str, Any]]] = {"ground truth": truth["annotations"]}
     columns |= {
         n: [p for p in run.predictions if p["score"] >= threshold] for n, run in runs.items()
     }

@@ -1,40 +1,57 @@
 """Write a model as ONNX, as a Detectron2 checkpoint, or as a shared model."""
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
 from ..atomic import write_file
 from ..errors import UserError
-from ..inference.detector import locate_model
-from ..inference.export import export_onnx
-from ..weights import read_weights, write_shared, write_stock
-from ..weights.sources import fetch
-
-_WRITERS = {".onnx": export_onnx, ".pth": write_stock, ".safetensors": write_shared}
+from ..inference.engines import locate_model
+from ..inference.sources import fetch
+from ..requirements import need_detectron2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--model", help="a shared model or a run's folder (default: the shipped one)"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("--model", help="a shared model or a run's folder (default: the shipped one)")
+    add(
         "--output",
         "-o",
         required=True,
         type=Path,
         help="a .onnx or .safetensors file, or a .pth file, which gets a .yaml config beside it",
     )
+    add(
+        "--data",
+        nargs="+",
+        metavar="NAME",
+        help="validation sets or FOLDER:SPLIT, to try INT8 on (default: the model's own, if here)",
+    )
+    add("--float32", action="store_true", help="do not try INT8")
 
 
 def run(args: argparse.Namespace) -> None:
+    need_detectron2("`export`")
+    from ..data import load_dataset
+    from ..data.catalog import is_validation
+    from ..engine.export import export_onnx
+    from ..weights import read_weights, write_shared, write_stock
+
     output, source = args.output, locate_model(args.model)
-    if output.suffix not in _WRITERS:
-        raise UserError(f"The output {output} must end in {' or '.join(_WRITERS)}.")
+    if output.suffix not in (".onnx", ".pth", ".safetensors"):
+        raise UserError(f"The output {output} must end in .onnx or .pth or .safetensors.")
     if output.resolve() == fetch(source).resolve():
         raise UserError(f"The output would overwrite the model {output}.")
     weights = read_weights(source)
     cfg, config = weights.config(), output.with_suffix(".yaml")
-    _WRITERS[output.suffix](weights, output)
+    if output.suffix == ".onnx":
+        datasets = []
+        for name in [] if args.float32 else args.data or filter(is_validation, cfg.DATASETS.TEST):
+            with suppress(*[] if args.data else [UserError]):
+                datasets.append(load_dataset(name).with_classes(weights.classes or [], source))
+        print(f"Wrote {output} in {export_onnx(weights, output, datasets)}.")
+        return
+    (write_stock if output.suffix == ".pth" else write_shared)(weights, output)
     print(f"Wrote {output}")
     if output.suffix == ".pth" and not config.exists():
         cfg.MODEL.WEIGHTS = str(output)

@@ -11,7 +11,9 @@ from detectron2.config import CfgNode
 from detectron2.data import transforms as T
 from numpy.random import Generator
 
-from .scaling import fit_scaling
+from ..scenes.background_rule import fit_background
+from ..scenes.scaling import SPECKLE
+from .contrast import random_contrast
 
 
 class _Transpose(T.Transform):
@@ -40,9 +42,11 @@ def random_tone(pixels: np.ndarray, cfg: CfgNode, rng: Generator) -> np.ndarray:
     tone, sar = cfg.INPUT.TONE, cfg.INPUT.MODALITY == "sar"
     if rng.random() >= tone.PROBABILITY:
         return pixels
+    if cfg.INPUT.SCALING == SPECKLE:
+        return random_contrast(pixels, tone.GAIN, tone.GAMMA, tone.SPECKLE, rng)
     gain, gamma = (limit ** rng.triangular(-1, 0, 1) for limit in (tone.GAIN, tone.GAMMA))
     if sar and rng.random() < 0.3:  # as a 16-bit copy would be scaled
-        white = math.exp(fit_scaling([pixels.astype(np.float32)], "amplitude").log_white)
+        white = math.exp(fit_background([pixels.astype(np.float32)], "amplitude").log_white)
         gain = math.sqrt(gain) * min(255 / white, 8)
     curve = (255 * gain * np.linspace(0, 1, 256) ** gamma).astype(np.float32)
     values = cv2.LUT(np.ascontiguousarray(pixels), curve).reshape(pixels.shape)

@@ -2,6 +2,9 @@
 
 - SSDD: 1,160 SAR images, one class. Li, Qu and Shao (2017); Zhang et al., Remote Sensing
   13(18):3690 (2021). 928 train and 232 test, of which 46 are inshore.
+- HRSID: 5,604 SAR chips, one class. Wei et al., IEEE Access 8:120234 (2020).
+- OpenSARShip: Sentinel-1 chips of ships whose sizes are known. Huang et al., IEEE JSTARS
+  11(1):195 (2018).
 - Aquarium Combined v2: 638 photos, seven classes. Roboflow, CC BY 4.0. 448 train, 127 valid and
   63 test.
 - Pascal VOC 2007 and 2012: 20 classes. Everingham, Van Gool, Williams, Winn and Zisserman.
@@ -19,26 +22,34 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.data.datasets.pascal_voc import CLASS_NAMES as VOC_CLASSES
 
 from ..errors import UserError
-from .folder import Record, find_split, read_folder, to_records
-from .formats.labels import WHOLE, LabelledImage, Labels
+from ..labels import opensarship
+from ..labels.files import WHOLE, LabelledImage, Labels
+from ..labels.folder import Record, find_split, read_folder
+from .catalog import stock_records
 
 AQUARIUM_CLASSES = ("fish", "jellyfish", "penguin", "puffin", "shark", "starfish", "stingray")
 VOC_SUBSETS = {
     "voc2007_3class_100": (("bus", "car", "person"), 100),
     "voc2007_4class_1000": (("bus", "car", "motorbike", "person"), 1000),
 }
+# By the code that ends a product's name. The other products are for training.
+OPENSARSHIP_HELD_OUT = {"2D00": "val", "36F7": "test"}
 # The numbers of the ssdd_train images in ssdd_val. tools/cut_ssdd_val.py draws them.
 SSDD_VAL = Path(__file__).with_name("ssdd_val.txt")
 
 
-def _open(name: str) -> tuple[Labels, Path]:
+def _folder(name: str) -> Path:
     folder = Path(os.environ.get("DETECTRON2_DATASETS", "datasets"), name).expanduser()
     if not folder.is_dir():
         raise UserError(
             f"{name} is not at {folder.absolute()}. Set DETECTRON2_DATASETS to the folder that "
             f"holds {name}; datasets/README.md says where to get it."
         )
-    return read_folder(folder), folder
+    return folder
+
+
+def _open(name: str) -> tuple[Labels, Path]:
+    return read_folder(folder := _folder(name)), folder
 
 
 def _split(name: str, split: str) -> list[LabelledImage]:
@@ -67,6 +78,27 @@ def _ssdd(split: str) -> list[LabelledImage]:
     if split == "test" and split not in labels.splits:
         split = "val"  # as YOLO copies call it
     return find_split(labels, split, folder).images
+
+
+def _hrsid(split: str) -> list[LabelledImage]:
+    labels, folder = _open("HRSID")
+    if split == "test" or any(name.startswith("val") for name in labels.splits):
+        return find_split(labels, split, folder).images
+    # The makers have no validation split. Chips overlap, so every eighth scene goes to it whole.
+    train = find_split(labels, "train", folder).images
+    held_out = sorted({image.path.name.partition("_")[0] for image in train})[3::8]
+    return [i for i in train if (i.path.name.partition("_")[0] in held_out) == (split == "val")]
+
+
+def _opensarship(split: str) -> list[LabelledImage]:
+    chips = opensarship.read(_folder("OpenSARShip"))
+    if chips.problems:
+        raise UserError(chips.problems[0])
+    return [
+        chip
+        for chip in chips.images
+        if OPENSARSHIP_HELD_OUT.get(chip.path.parent.name[-4:], "train") == split
+    ]
 
 
 def _voc_subset(classes: Sequence[str], count: int | None, split: str) -> list[LabelledImage]:
@@ -99,7 +131,7 @@ def _register(
             replace(i, boxes=[replace(b, name=names.get(b.name, b.name.lower())) for b in i.boxes])
             for i in images()
         ]
-        return to_records(renamed, classes)
+        return stock_records(renamed, classes)
 
     DatasetCatalog.register(name, load)
     MetadataCatalog.get(name).set(
@@ -110,6 +142,9 @@ def _register(
 def register_builtin() -> None:
     for split in ("train", "test", "test_inshore", "test_offshore", "fit", "val"):
         _register(f"ssdd_{split}", ["ship"], partial(_ssdd, split))
+    for split in ("train", "val", "test"):
+        _register(f"hrsid_{split}", ["ship"], partial(_hrsid, split))
+        _register(f"opensarship_{split}", ["ship"], partial(_opensarship, split))
     for split in ("train", "valid", "test"):
         _register(f"aquarium_{split}", AQUARIUM_CLASSES, partial(_split, "aquarium", split))
     for year, extra in (("2007", ["test"]), ("2012", [])):

@@ -1,52 +1,29 @@
 """Users' folders in Detectron2's catalogues, and data set names as the commands take them."""
 
 import copy
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
 from ..errors import UserError, suggest
-from .folder import Record, find_split, read_folder, to_records
+from ..labels.dataset import Dataset
+from ..labels.files import LabelledImage
+from ..labels.folder import Record, find_split, read_folder, to_records
 
 
-@dataclass
-class Dataset:
-    """Records with XYXY boxes, whose "category_id" counts through `classes`.
-
-    `voc_metric` is "voc07" or "voc12" for data that gets the VOC mAP too.
-    """
-
-    name: str
-    records: list[Record]
-    classes: list[str]
-    voc_metric: str | None = None
-
-    def with_classes(self, classes: Sequence[str], owner: str) -> "Dataset":
-        """Renumber by name, to the `classes` of `owner`, which must cover every labelled object."""
-        index = {name: i for i, name in enumerate(classes)}
-        used = {self.classes[a["category_id"]] for r in self.records for a in r["annotations"]}
-        if unknown := sorted(used - index.keys()):
-            raise UserError(
-                f"{self.name} has the classes {unknown}, but those of {owner} are {list(classes)}. "
-                "Use data with the same class names, or train on this data."
-            )
-
-        def renumber(record: Record) -> Record:
-            annotations = [
-                {**a, "category_id": index[self.classes[a["category_id"]]]}
-                for a in record["annotations"]
-            ]
-            return {**record, "annotations": annotations}
-
-        return Dataset(self.name, list(map(renumber, self.records)), list(classes), self.voc_metric)
+def stock_records(images: Sequence[LabelledImage], classes: Sequence[str]) -> list[Record]:
+    records = to_records(images, classes)
+    for annotation in (a for record in records for a in record["annotations"]):
+        annotation["bbox_mode"] = BoxMode.XYXY_ABS
+    return records
 
 
 def _read(name: str, folder: str | Path, split: str) -> Dataset:
     labels = read_folder(folder)
-    records = to_records(find_split(labels, split, folder).images, labels.classes)
+    records = stock_records(find_split(labels, split, folder).images, labels.classes)
     return Dataset(name, records, labels.classes, "voc12" if labels.layout == "VOC" else None)
 
 
@@ -62,6 +39,10 @@ def register_dataset(name: str, folder: str | Path, split: str) -> None:
     MetadataCatalog.get(name).set(
         thing_classes=dataset.classes, evaluator_type="coco", voc_metric=dataset.voc_metric
     )
+
+
+def is_validation(name: str) -> bool:
+    return bool(re.search(r"[_:]val(id|idation)?\d*$", name))
 
 
 def load_dataset(name: str) -> Dataset:

@@ -16,18 +16,20 @@ from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
 from numpy.random import Generator, default_rng
 
-from ..prefetch import prefetch, prefetch_in_processes
+from ..labels.folder import Record
+from ..prefetch import prefetch
+from ..scenes.resizing import resize, resize_factor
 from .augment import random_flips, random_tone
-from .folder import Record
 from .patches import PatchSampler
-from .preprocess import load_pixels, resize, resize_factor, resize_for_test, to_tensor
+from .preprocess import load_pixels, resize_for_test, to_tensor
+from .workers import in_processes
 
 CACHE_BYTES = 1 << 30
 Batch = list[dict[str, Any]]
 
 
 def evaluation_input(record: Record, cfg: CfgNode) -> dict[str, Any]:
-    pixels = load_pixels(record["file_name"], cfg)
+    pixels = load_pixels(record, cfg)
     return {
         "image": to_tensor(resize_for_test(pixels, cfg), cfg),
         "image_id": record["image_id"],
@@ -44,7 +46,7 @@ class TrainBatches:
     ) -> None:
         self.cfg, self.records, self.rank, self.world_size = cfg, records, rank, world_size
         self.patches = PatchSampler(cfg, records, self._pixels)
-        self._cache: dict[str, np.ndarray] = {}
+        self._cache: dict[tuple[str, int | None], np.ndarray] = {}
         self._room = CACHE_BYTES
         self._epoch = 0, self._shuffle(0)
 
@@ -55,7 +57,7 @@ class TrainBatches:
         # Patches are mostly Python's work. Whole images are Pillow's, and too large for a pipe.
         if workers > 1 and self.cfg.INPUT.PATCH.SIZE:
             self._room //= workers
-            return prefetch_in_processes(self, iterations, workers)
+            return in_processes(self, iterations, workers)
         return prefetch(self, iterations, workers)
 
     def __call__(self, iteration: int) -> Batch:
@@ -83,20 +85,24 @@ class TrainBatches:
         return rng.permutation(order.reshape(-1, size))
 
     def _pixels(self, record: Record) -> np.ndarray:
-        path = record["file_name"]
-        if path in self._cache:
-            return self._cache[path]
-        pixels = load_pixels(path, self.cfg)
+        key = record["file_name"], record.get("band")
+        if key in self._cache:
+            return self._cache[key]
+        pixels = load_pixels(record, self.cfg)
         if self._room > 0:
-            self._cache[path] = pixels
+            self._cache[key] = pixels
             self._room -= pixels.nbytes
         return pixels
 
     def _patch(self, record: Record, flip: bool, rng: Generator) -> dict[str, Any]:
-        pixels, rows = self.patches.sample(record, flip, rng)
-        boxes = torch.from_numpy(rows)
+        pixels, objects = self.patches.sample(record, flip, rng)
+        boxes = objects.labelled_boxes().clip(0, len(pixels))
         instances = Instances(
-            pixels.shape[:2], gt_boxes=Boxes(boxes[:, :4].float()), gt_classes=boxes[:, 4].long()
+            pixels.shape[:2],
+            gt_boxes=Boxes(torch.from_numpy(boxes).float()),
+            gt_classes=torch.from_numpy(objects.classes),
+            gt_hulls=torch.from_numpy(objects.hulls()).float(),
+            gt_pasted=torch.from_numpy(objects.pasted),
         )
         return {"image": to_tensor(pixels, self.cfg), "instances": instances}
 

@@ -4,29 +4,16 @@ import cv2
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from PIL import Image
 
-from .raster import read_image
+from ..labels.folder import Record
+from ..scenes.images import read_image
+from ..scenes.resizing import resize, resize_factor
 
 
-def load_pixels(path: str, cfg: CfgNode) -> np.ndarray:
+def load_pixels(record: Record, cfg: CfgNode) -> np.ndarray:
     """uint8 (H, W, 1 or 3), as `cfg` wants the file read."""
-    return read_image(path, cfg.INPUT.MODALITY == "photo", cfg.INPUT.UNITS)
-
-
-def resize_factor(height: int, width: int, shortest: int, longest: int) -> float:
-    """Detectron2's `ResizeShortestEdge`. A `shortest` of 0 keeps the size."""
-    return min(shortest / min(height, width), longest / max(height, width)) if shortest else 1.0
-
-
-def resize(pixels: np.ndarray, factor: float) -> np.ndarray:
-    """Pillow's bilinear filter, as in `DefaultPredictor`, so that both give the same boxes."""
-    height, width, channels = pixels.shape
-    size = (max(int(width * factor + 0.5), 1), max(int(height * factor + 0.5), 1))
-    if size == (width, height):
-        return pixels
-    image = Image.fromarray(pixels[..., 0] if channels == 1 else pixels)
-    return np.asarray(image.resize(size, Image.Resampling.BILINEAR)).reshape(size[1], size[0], -1)
+    colour, units, rule = cfg.INPUT.MODALITY == "photo", cfg.INPUT.UNITS, cfg.INPUT.SCALING
+    return read_image(record["file_name"], colour, units, rule, record.get("band"))
 
 
 def resize_for_test(pixels: np.ndarray, cfg: CfgNode) -> np.ndarray:

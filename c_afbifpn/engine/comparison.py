@@ -13,17 +13,22 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from ..config_file import flatten, load_config
+from ..config_file import load_config
+from ..config_text import flatten
 from ..data import load_dataset
 from ..errors import UserError
-from .bootstrap import ResampledAP, resampled_means
-from .evaluation import PREDICTIONS, SCORES, TRUTH, folder_name
-from .metrics import HEADLINE, Json, coco_scores, ground_truth
+from ..scoring.bootstrap import ResampledAP, resampled_means
+from ..scoring.metrics import HEADLINE, Json, coco_scores, ground_truth
+from .evaluation import LABELS, PREDICTIONS, SCORES, TRUTH, folder_name
 from .run_folder import CONFIG, FINAL
 
 _SAME_ROW = (
     r"SEED|OUTPUT_DIR|DATASETS\.TEST|MODEL\.DEVICE|DATALOADER\.NUM_WORKERS|.*(PERIOD|CHECKPOINTS)"
 )
+
+
+class OtherLabelsError(UserError):
+    pass
 
 
 @dataclass
@@ -43,8 +48,14 @@ class Run:
     @cached_property
     def truth(self) -> Json:
         """Stored results leave it out, because the labels belong to the data set."""
-        path = self._folder / TRUTH
-        return _read_json(path) if path.is_file() else ground_truth(load_dataset(self.dataset))
+        if (path := self._folder / TRUTH).is_file():
+            return _read_json(path)
+        dataset, labels = load_dataset(self.dataset), self._folder / LABELS
+        if labels.is_file() and (release := labels.read_text().strip()) != dataset.release:
+            raise OtherLabelsError(
+                f"{self.path} was scored on {release}, and this machine has {dataset.release}."
+            )
+        return ground_truth(dataset)
 
     @cached_property
     def predictions(self) -> list[Json]:
@@ -93,10 +104,16 @@ def find_rows(folders: Sequence[Path], dataset: str | None = None) -> dict[str, 
         names = [str(group[0]) for group in groups]
     found = {n: [Run(path, name) for path in group] for n, group in zip(names, groups, strict=True)}
     first, *others = (run for runs in found.values() for run in runs)
+    labels = _labels(first)
     for run in others:
-        if any(run.truth[key] != first.truth[key] for key in ("annotations", "categories")):
+        if _labels(run) != labels:
             raise UserError(f"{run.path} and {first.path} were scored on different labels.")
     return found
+
+
+def _labels(run: Run) -> list[Any]:
+    boxes = [(a["image_id"], a["category_id"], a["bbox"]) for a in run.truth["annotations"]]
+    return [boxes, run.truth["categories"]]
 
 
 def _row_name(paths: list[Path]) -> str:

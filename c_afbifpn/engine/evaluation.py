@@ -17,15 +17,17 @@ from tqdm import tqdm
 
 from ..atomic import write_file
 from ..data import Dataset
+from ..data.catalog import is_validation
 from ..data.loader import evaluation_input
 from ..modeling.build import build_detector, with_room_for
 from ..prefetch import prefetch
+from ..scoring.metrics import Json, best_threshold, coco_scores, ground_truth, voc_scores
 from ..weights.shared import portable_name
-from .metrics import Json, best_threshold, coco_scores, ground_truth, voc_scores
 
 logger = logging.getLogger(__name__)
 
 TRUTH, PREDICTIONS, SCORES = "ground_truth.json", "coco_instances_results.json", "scores.json"
+LABELS = "labels.txt"  # names their release, for a data set that has had several
 Scores = dict[str, dict[str, dict[str, float | None]]]  # data set -> task -> metric
 
 
@@ -60,11 +62,12 @@ def evaluate(
     """Write each set's truth and predictions, and all scores, under `folder`.
 
     Returns:
-        The scores, and the best threshold on the first validation set that shares no file with
-        `train`, if there is one.
+        The scores, and the best threshold over the validation sets that share no file with
+        `train`, if there are any.
     """
     scores: Scores = {}
-    threshold, seen = None, {r["file_name"] for dataset in train for r in dataset.records}
+    validation: list[tuple[Json, list[Json]]] = []
+    seen = {r["file_name"] for dataset in train for r in dataset.records}
     for dataset in datasets:
         predictions = predict(cfg, state, dataset)
         if not comm.is_main_process():
@@ -79,8 +82,11 @@ def evaluate(
         if dataset.voc_metric:
             results["voc"] = voc_scores(truth, predictions, dataset.voc_metric == "voc07")
         held_out = seen.isdisjoint(record["file_name"] for record in dataset.records)
-        if threshold is None and held_out and re.search(r"[_:]val(id|idation)?\d*$", short):
-            threshold = best_threshold(truth, predictions)
+        if held_out and is_validation(short):
+            validation.append((truth, predictions))
+        if dataset.release:
+            logger.info(f"{name} is scored on {dataset.release}.")
+            write_file(folder / folder_name(name) / LABELS, f"{dataset.release}\n")
         for task, values in results.items():
             logger.info(f"{name} {task}: " + "  ".join(f"{k} {v:.2f}" for k, v in values.items()))
         scores[name] = {
@@ -91,7 +97,7 @@ def evaluate(
         write_file(folder / folder_name(name) / PREDICTIONS, json.dumps(predictions))
     if comm.is_main_process():
         write_file(folder / SCORES, json.dumps(scores, indent=1))
-    return scores, threshold
+    return scores, best_threshold(*validation)
 
 
 def folder_name(dataset: str) -> str:

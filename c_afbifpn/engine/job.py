@@ -7,13 +7,15 @@ from pathlib import Path
 
 from detectron2.config import CfgNode
 
-from ..config_file import CONFIGS, Settings, find_config, flatten, merge_layers, read_layers
+from ..config_file import merge_layers
+from ..config_text import CONFIGS, Settings, find_config, flatten, read_layers
 from ..data import Dataset, load_dataset
-from ..data.raster import verify_image
+from ..data.objects import Objects
+from ..devices import check_device
 from ..errors import UserError
 from ..modeling.build import CLASS_KEYS, is_dense
 from ..prefetch import prefetch
-from ..runtime import check_device
+from ..scenes.images import pixel_size, verify_image
 from ..weights import Weights, read_weights
 from .config_checks import check_config
 from .run_folder import FINAL, RunFolder
@@ -84,6 +86,10 @@ def prepare(
     if cfg.MODEL.MASK_ON:
         _check_masks([*train, *test])
     if not eval_only:
+        _cover_pixel_sizes(cfg, train)
+        if cfg.MODEL.META_ARCHITECTURE == "ShipDetector":
+            objects = (Objects.of(record) for dataset in train for record in dataset.records)
+            cfg.MODEL.SHIP.HULLS &= cfg.INPUT.PATCH.SIZE > 0 and any(o.trust.any() for o in objects)
         if resume:
             folder.check_same_run(cfg)
         else:
@@ -116,6 +122,14 @@ def _set_class_count(
                 "Leave the key out: the count comes from the data."
             )
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = cfg.MODEL.RETINANET.NUM_CLASSES = len(classes)
+
+
+def _cover_pixel_sizes(cfg: CfgNode, train: list[Dataset]) -> None:
+    """Training keeps its images' pixels, so `detect` must keep pixels of those sizes too."""
+    if cfg.INPUT.PIXEL_METRES:
+        paths = list(dict.fromkeys(r["file_name"] for d in train for r in d.records))
+        sizes = [*cfg.INPUT.PIXEL_METRES, *filter(None, map(pixel_size, paths[:VERIFIED_IMAGES]))]
+        cfg.INPUT.PIXEL_METRES = min(sizes), max(sizes)
 
 
 def _check_masks(datasets: list[Dataset]) -> None:

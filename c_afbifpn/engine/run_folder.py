@@ -13,7 +13,8 @@ import filelock
 from detectron2.config import CfgNode
 
 from ..atomic import write_file
-from ..config_file import flatten, load_config
+from ..config_file import load_config
+from ..config_text import flatten
 from ..errors import UserError
 from ..weights import Weights, write_stock
 from ..weights.reading import read_content

@@ -7,18 +7,20 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling.poolers import ROIPooler
 from detectron2.solver import build_lr_scheduler, get_default_optimizer_params
 from detectron2.solver.build import maybe_add_gradient_clipping, reduce_param_groups
 from detectron2.utils import comm
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from ..runtime import low_precision
+from ..devices import low_precision, pool_in_float32
 from .cuda_graph import can_replay, replay_backbone
+from .muon import Muon
 
 _RESNET = r"\.(stem|res\d\.\d+)\."  # The SE blocks are res2.se and so on.
+_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm
 
 
 def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
@@ -40,16 +42,13 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         ]
     )
     common = {"lr": solver.BASE_LR, "weight_decay": solver.WEIGHT_DECAY, "fused": True}
+    if solver.OPTIMIZER == "Muon":
+        return maybe_add_gradient_clipping(cfg, Muon)(groups, solver.BASE_LR, solver.WEIGHT_DECAY)
     if solver.OPTIMIZER == "AdamW":
         return maybe_add_gradient_clipping(cfg, torch.optim.AdamW)(groups, **common)
     return maybe_add_gradient_clipping(cfg, torch.optim.SGD)(
         groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, **common
     )
-
-
-def _pool_in_float32(_: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The stock pooler rounds boxes to the features' type. In bfloat16 they move by pixels."""
-    return [x.float() for x in arguments[0]], *arguments[1:]
 
 
 def _widen_one_column(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
@@ -70,9 +69,9 @@ class Solver:
         self.dtype = None if cfg.SOLVER.PRECISION == "float32" else low_precision(self.device)
         if cfg.SOLVER.PRECISION == "mixed":
             self.dtype = self.dtype or torch.bfloat16
+        if self.dtype:
+            pool_in_float32(model)
         for module in model.modules():
-            if self.dtype and isinstance(module, ROIPooler):
-                module.register_forward_pre_hook(_pool_in_float32)
             strided = isinstance(module, nn.Conv2d) and module.stride[1] > 1
             if self.dtype and strided and self.device.type == "cpu":
                 module.register_forward_pre_hook(_widen_one_column)
@@ -109,7 +108,7 @@ class Solver:
         if solver.EMA_DECAY:
             # The average is short at first, or the random start would linger in it.
             decay = min(solver.EMA_DECAY, (self.iteration + 1) / (self.iteration + 10))
-            torch._foreach_lerp_(*self._averaged, 1 - decay)
+            get_ema_multi_avg_fn(decay)(*self._averaged, None)
         values = torch.stack([loss.detach().float() for loss in losses.values()])
         # In float16 the scaler expects overflows, and skips those steps.
         if not (values.sum() + (0 if self.scaler.is_enabled() else norm)).isfinite():
@@ -148,6 +147,6 @@ class Solver:
 
 def _changing(model: nn.Module) -> list[Tensor]:
     """The trainable parameters, and the statistics of the norms that learn."""
-    norms = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+    norms = [m for m in model.modules() if isinstance(m, _NORMS)]
     statistics = [b for norm in norms for b in norm.buffers() if b.is_floating_point()]
     return [p.detach() for p in model.parameters() if p.requires_grad] + statistics

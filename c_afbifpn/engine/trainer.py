@@ -26,9 +26,10 @@ from torch import Tensor, distributed, nn
 from ..atomic import write_file
 from ..data.loader import Batch, TrainBatches
 from ..errors import UserError
+from ..inference.description import KEY, parse_header
 from ..modeling.build import build_detector, config_errors, with_room_for
 from ..weights import Weights, load_weights, write_shared, write_stock
-from ..weights.shared import KEY, portable_settings
+from ..weights.shared import portable_settings
 from .evaluation import Scores, evaluate, most_objects
 from .job import Job
 from .run_folder import CONFIG, FINAL, METRICS, SHARED, RunFolder
@@ -95,7 +96,7 @@ def _train(job: Job) -> None:
                 folder.check_free()  # again, now that no other run can start
         _start_log(folder.path)
         if job.resume and (content := folder.last_checkpoint()):
-            trained = Weights.from_header({}, content[KEY], str(folder.path)).classes
+            trained = parse_header(content[KEY], str(folder.path))["classes"]
             if trained != job.classes:
                 raise UserError(f"The run has the classes {trained}, and the data {job.classes}.")
             solver.load_state_dict(content.pop("training"), content.pop("model"))

@@ -1,7 +1,7 @@
-"""Detection in whole scenes: tiling, engines, georeferencing, output files and export."""
+"""Detection in whole scenes: engines, screening, tiles and seams."""
 
+from ..outputs.writers import write_detections
 from .detections import Detections
 from .detector import Detector
-from .writers import write_detections
 
 __all__ = ["Detections", "Detector", "write_detections"]

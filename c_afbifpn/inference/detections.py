@@ -1,7 +1,8 @@
-"""What was found in one image."""
+"""What was found in one image or tile."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,47 +10,84 @@ _ARRAYS = {
     "boxes": (float, (4,)),
     "scores": (float, ()),
     "classes": (int, ()),
+    "hulls": (float, (2,)),
     "centres": (float, (2,)),
     "corners": (float, (4, 2)),
     "metres": (float, (2,)),
+    "length_m": (float, ()),
+    "heading_deg": (float, ()),
 }
 
 
 @dataclass
 class Detections:
-    """M objects, best first. The last four fields are None where the file does not tell.
+    """M objects, which a mask or an array of positions selects from.
+
+    A field is None where the model or the file does not tell.
 
     Attributes:
-        units: how the pixels were read.
         boxes: (M, 4) xmin, ymin, xmax, ymax, 0-based and continuous, in the input's pixels.
         classes: (M,) positions in `class_names`.
+        hulls: (M, 2) vectors along each ship, of its length, in the same pixels.
         centres: (M, 2) longitude and latitude on WGS 84.
         corners: (M, 4, 2) the same for the corners of each box.
         metres: (M, 2) the width and height of each box on the ground.
+        heading_deg: (M,) of each hull's axis, clockwise from true north, from 0 to 180.
+        units: how the pixels were read.
         time: of the acquisition, in ISO 8601.
     """
 
-    image: str
-    width: int
-    height: int
-    units: str
-    class_names: list[str]
-    boxes: np.ndarray
-    scores: np.ndarray
-    classes: np.ndarray
+    boxes: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
+    scores: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    classes: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    hulls: np.ndarray | None = None
     centres: np.ndarray | None = None
     corners: np.ndarray | None = None
     metres: np.ndarray | None = None
+    length_m: np.ndarray | None = None
+    heading_deg: np.ndarray | None = None
+    image: str = ""
+    width: int = 0
+    height: int = 0
+    units: str = ""
+    class_names: list[str] = field(default_factory=list)
     time: str | None = None
 
     def __len__(self) -> int:
         return len(self.boxes)
 
+    def __getitem__(self, index: Any) -> Self:
+        index = [index] if isinstance(index, int | np.integer) else index
+        return replace(self, **{key: value[index] for key, value in self._arrays().items()})
+
+    def _arrays(self) -> dict[str, Any]:
+        return {key: value for key in _ARRAYS if (value := getattr(self, key)) is not None}
+
+    @property
+    def middles(self) -> np.ndarray:
+        """(M, 2) the centres of the boxes, in pixels."""
+        return (self.boxes[:, :2] + self.boxes[:, 2:]) / 2
+
+    def moved(self, factors: Any = (1, 1), shift: Any = (0, 0)) -> Self:
+        """In other pixels: x and y times `factors`, plus `shift`."""
+        boxes = self.boxes * np.tile(factors, 2) + np.tile(shift, 2)
+        return replace(
+            self, boxes=boxes, hulls=None if self.hulls is None else self.hulls * factors
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The objects of all `parts`, which are of one image."""
+        filled = [part._arrays() for part in parts if len(part)]
+        if not filled:
+            return parts[0] if parts else cls()
+        return replace(parts[0], **{k: np.concatenate([p[k] for p in filled]) for k in filled[0]})
+
     def to_dict(self) -> dict[str, Any]:
         return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in asdict(self).items()}
 
     @classmethod
-    def from_dict(cls, content: dict[str, Any]) -> "Detections":
+    def from_dict(cls, content: dict[str, Any]) -> Self:
         arrays: dict[str, Any] = {
             key: np.array(content[key], dtype).reshape(-1, *shape)
             for key, (dtype, shape) in _ARRAYS.items()

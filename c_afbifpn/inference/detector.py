@@ -2,58 +2,51 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import islice
+from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
-from .. import model_zoo
-from ..data.preprocess import resize_for_test
 from ..errors import UserError
 from ..prefetch import prefetch
-from ..runtime import check_device
-from ..weights import Weights, read_weights
+from ..scenes.raster import Window
+from ..scenes.resizing import resize, resize_factor
+from ..scenes.scene import Scene, Source, open_scene
+from ..scenes.sweep import sweep
+from .description import Description
 from .detections import Detections
-from .engines import Engines
-from .georeference import metres_between
-from .network import Network
-from .scene import Scene, Source, Window, open_scene
-from .tiling import SECOND_LOOK_SCORE, detect_in_tiles, tile_windows
+from .engines import open_engine
+from .measuring import measure
+from .tiling import SECOND_LOOK_SCORE, detect_in_tiles
+from .views import choose_zoom, views_of
 
 if TYPE_CHECKING:
-    from .land_mask import LandMask
+    from ..maritime.land_mask import LandMask
 
 TILE, OVERLAP = 1024, 96
 MIN_TILE, MAX_TILE = 128, 4096
 MAX_PHOTO_PIXELS = 250_000_000
 
 
-def locate_model(model: str | Path | None) -> str:
-    """The weights behind a file, a URL, a run's folder or the name of a shipped config."""
-    name = str(model or model_zoo.DEFAULT_MODEL)
-    if name.endswith(".yaml"):
-        return model_zoo.get_checkpoint_url(name)
-    return str(Path(name, "model.safetensors")) if Path(name).is_dir() else name
-
-
 class Detector:
-    """Call it with a path or an array.
+    """Call it with a path or an array. Several threads may call one detector.
 
     Args:
-        model: a shared model's path or URL, or a run's folder. None is the shipped ship detector.
+        model: a shared model's or an exported ONNX file's path or URL, or a run's folder. None is
+            the shipped ship detector.
         threshold: the lowest score to report. None is the model's own.
         device: "cpu" or "cuda". None is a GPU where there is one.
         engine: "torch", "openvino", "openvino-int8", or "auto" for the fastest.
-        tile, overlap: in pixels. A model for photos resizes the whole image instead.
+        tile, overlap: in the model's pixels. A model for photos resizes the whole image instead.
         progress: show a progress bar for an image of several tiles.
     """
 
     def __init__(
         self,
-        model: str | Path | Weights | None = None,
+        model: str | Path | Description | None = None,
         threshold: float | None = None,
         device: str | None = None,
         engine: str = "auto",
@@ -68,16 +61,13 @@ class Detector:
                 f"The tile must be from {MIN_TILE} to {MAX_TILE} pixels and the overlap at most "
                 f"half of it, not {tile} and {overlap}."
             )
-        gpu = torch.cuda.is_available() and engine in ("auto", "torch")
-        device = str(check_device(device or ("cuda" if gpu else "cpu")))
-        self.weights = model if isinstance(model, Weights) else read_weights(locate_model(model))
-        self.threshold = self.weights.threshold if threshold is None else threshold
+        self.engine = open_engine(model, engine, device, 1.0 if threshold is None else threshold)
+        self.model = self.engine.description
+        self.threshold = self.model.threshold if threshold is None else threshold
         self.tile, self.overlap, self.progress = tile, overlap, progress
-        self._floor = min(self.threshold, SECOND_LOOK_SCORE)
-        self._network = Network(self.weights, device, self._floor)
-        self._engines = Engines(self._network, engine, self.weights.int8)
-        self.class_names = list(self.weights.classes or ())
-        self.colour = self._network.cfg.INPUT.MODALITY == "photo"
+        self.class_names = list(self.model.classes or ())
+        self.colour = self.model.setting("INPUT.MODALITY") == "photo"
+        self.rule: str = self.model.setting("INPUT.SCALING")
 
     def __call__(
         self,
@@ -85,15 +75,18 @@ class Detector:
         band: int | str | None = None,
         units: str = "auto",
         land_mask: str | Path | None = None,
+        pixel_size: float | None = None,
     ) -> Detections:
-        """
+        """The detections, best first.
+
         Args:
             source: a path, or an array of shape (H, W) or (H, W, bands), with colour as RGB.
             band: its number from 1, or a polarisation such as "VH". None prefers VV or HH.
-            units: of pixels that are not 8-bit: "amplitude", "power", "db" or "auto".
+            units: "amplitude", "power", "db" or "auto".
             land_mask: a file of polygons, or a raster in which land is not zero.
+            pixel_size: in metres, for an input with no georeferencing.
         """
-        with open_scene(source, self.colour, band, units) as scene:
+        with open_scene(source, self.colour, band, units, self.rule, pixel_size) as scene:
             return self.detect(scene, land_mask)
 
     def detect(self, scene: Scene, land_mask: str | Path | None = None) -> Detections:
@@ -101,68 +94,64 @@ class Detector:
         with ExitStack() as stack:
             land = None
             if land_mask is not None:
-                from .land_mask import open_land_mask  # Only here, because it is slow to import.
+                from ..maritime.land_mask import open_land_mask  # It is slow to import.
 
                 land = stack.enter_context(open_land_mask(land_mask, scene))
-            rows = self._in_photo(scene) if self.colour else self._in_tiles(scene, land)
-            rows = rows[rows[:, 4] >= self.threshold]
+            found = self._in_photo(scene) if self.colour else self._in_tiles(scene, land)
+            found = found[found.scores >= self.threshold]
             if land is not None:
-                rows = rows[~land.contains((rows[:, :2] + rows[:, 2:4]) / 2)]
-        rows = rows[np.argsort(-rows[:, 4], kind="stable")]
-        size = scene.raster.width, scene.raster.height
-        boxes, scores, classes = rows[:, :4], rows[:, 4], rows[:, 5].astype(int)
-        found = Detections(
-            scene.name, *size, scene.reading, self.class_names, boxes, scores, classes
+                found = found[~land.contains(found.middles)]
+        found = replace(
+            found[np.argsort(-found.scores, kind="stable")],
+            image=scene.name,
+            width=scene.raster.width,
+            height=scene.raster.height,
+            units=scene.reading,
+            class_names=self.class_names,
+            time=scene.time,
         )
-        found.time = scene.time
-        if scene.place is not None:
-            found.centres = scene.place.locate((boxes[:, :2] + boxes[:, 2:]) / 2)
-            found.corners = corners = scene.place.locate(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
-            found.metres = metres_between(corners[:, :2], corners[:, 1:3])
-        return found
+        if not self.model.measures_hulls:
+            found.hulls = None
+        elif not len(found):
+            found.hulls = np.zeros((0, 2))
+        return measure(found, scene)
 
-    def _in_photo(self, scene: Scene) -> np.ndarray:
+    def _in_photo(self, scene: Scene) -> Detections:
         width, height = scene.raster.width, scene.raster.height
         if width * height > MAX_PHOTO_PIXELS:
             raise UserError(f"{scene.name} has over 250 megapixels: too many for a photo model.")
-        pixels = resize_for_test(scene.pixels((0, 0, width, height)), self._network.cfg)
-        rows = self._network([pixels], self._engines.choose(pixels.shape[:2], 1).engine)[0]
-        rows[:, :4] *= [width / pixels.shape[1], height / pixels.shape[0]] * 2
-        return rows
+        limits = (self.model.setting(f"INPUT.{end}_SIZE_TEST") for end in ("MIN", "MAX"))
+        pixels = resize(scene.pixels((0, 0, width, height)), resize_factor(height, width, *limits))
+        return self.engine([pixels])[0].moved(np.divide([width, height], pixels.shape[1::-1]))
 
-    def _in_tiles(self, scene: Scene, land: "LandMask | None") -> np.ndarray:
-        width, height = scene.raster.width, scene.raster.height
-        shape = min(height, self.tile), min(width, self.tile)
-        tiles = len(tile_windows(width, height, self.tile, self.overlap))
-        plan = self._engines.choose(shape, tiles)
+    def _in_tiles(self, scene: Scene, land: "LandMask | None") -> Detections:
+        width, height, engine = scene.raster.width, scene.raster.height, self.engine
+        zoom = choose_zoom(scene.pixel_metres, self.model.setting("INPUT.PIXEL_METRES"))
+        tile = min(round(self.tile / zoom.max()), max(self.tile, MAX_TILE // 2))
+        overlap = min(round(self.overlap / zoom.max()), tile // 4 if zoom.max() < 1 else tile)
+        large, floor = max(width, height) > tile, min(self.threshold, SECOND_LOOK_SCORE)
+        screened = large and self.model.finds_ships
 
-        def read(windows: list[Window]) -> list[tuple[Window, np.ndarray | None]]:
-            return [(w, None if land and land.covers(w) else scene.pixels(w)) for w in windows]
-
-        def infer(batch: list[tuple[Window, np.ndarray | None]]) -> list[np.ndarray]:
-            live = {w: pixels for w, pixels in batch if pixels is not None and pixels.any()}
-            found = dict(zip(live, plan.run(list(live.values())), strict=True))
-            return [
-                self._placed(found[w], live[w], w) if w in live else np.zeros((0, 6))
-                for w, _ in batch
+        def search(tiles: Sequence[tuple[Window, np.ndarray]]) -> list[Detections]:
+            views = [views_of(raw, window, scene.scaling, zoom, screened) for window, raw in tiles]
+            answers = iter(engine([view.pixels for own in views for view in own]))
+            placed = [
+                [v.place(f[f.scores >= floor]) for v, f in zip(own, answers, strict=False)]
+                for own in views
             ]
+            return list(map(Detections.join, placed))
 
-        def detect(windows: Sequence[Window]) -> Iterator[np.ndarray]:
+        def detect(windows: Sequence[Window]) -> Iterator[Detections]:
+            wet = [window for window in windows if not (land and land.covers(window))]
+            tiles = zip(wet, sweep(scene.raster, wet), strict=True)
+            batches = batched(tiles, engine.batch, strict=False)
+            results = prefetch(search, batches, engine.streams * large, 4 * engine.streams)
+            found, searched = (one for batch in results for one in batch), set(wet)
             bar.total += len(windows)
-            waiting = iter(windows)
-            batches = iter(lambda: list(islice(waiting, plan.batch)), [])
-            for results in prefetch(infer, prefetch(read, batches, tiles > 1), plan.streams):
-                bar.update(len(results))
-                yield from results
+            for window in windows:
+                yield next(found) if window in searched else Detections()
+                bar.update()
 
-        hidden = not self.progress or max(width, height) <= self.tile
-        with tqdm(total=0, unit="tile", leave=False, disable=hidden) as bar, plan.sharing_cores():
-            return detect_in_tiles(detect, width, height, self.tile, self.overlap)
-
-    def _placed(self, rows: np.ndarray, pixels: np.ndarray, window: Window) -> np.ndarray:
-        """In the scene's coordinates, without weak boxes and those whose middle is nodata."""
-        rows = rows[rows[:, 4] >= self._floor]
-        third = (rows[:, 2:4] - rows[:, :2]) / 3
-        middles = np.hstack([np.floor(rows[:, :2] + third), np.ceil(rows[:, 2:4] - third)])
-        rows = rows[[bool(pixels[y0:y1, x0:x1].any()) for x0, y0, x1, y1 in middles.astype(int)]]
-        return rows + np.array([*window[:2], *window[:2], 0, 0])
+        hidden = None if self.progress and large else True
+        with tqdm(total=0, unit="tile", leave=False, disable=hidden) as bar:
+            return detect_in_tiles(detect, width, height, tile, overlap)

@@ -1,99 +1,89 @@
-"""Chooses what runs the dense part of the network, and how the tiles share the machine."""
+"""An engine is tiles in, detections out. This finds a model's file and the engine for it."""
 
-import platform
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+import shutil
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Protocol
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ..data.preprocess import to_tensor
-from ..data.synthetic import draw_sea
 from ..errors import UserError
-from .network import Engine, Network
+from ..requirements import MissingTrainingError, need_detectron2
+from .description import Description
+from .detections import Detections
+from .sources import TRAINED, ZOO_PREFIX, fetch, shipped_weights
 
 ENGINES = ("auto", "torch", "openvino", "openvino-int8")
-COMPILE_PIXELS = 8_000_000  # Below this, PyTorch is done before OpenVINO has compiled.
-GPU_BATCH = 8
-# Tiles in flight on a CPU. Two keep the cores busy between operators, and each costs memory.
-CPU_STREAMS = 2
+DEFAULT_CONFIG = "ship.yaml"
 
 
-@dataclass
-class Plan:
-    """`streams` threads each run `batch` tiles at a time. With 0 streams, the caller does."""
+class Engine(Protocol):
+    """`streams` threads may each call it with `batch` tiles at a time."""
 
-    network: Network
-    engine: Engine
-    batch: int = 1
-    streams: int = 0
+    description: Description
+    batch: int
+    streams: int
 
-    def run(self, tiles: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return self.network(tiles, self.engine) if tiles else []
-
-    @contextmanager
-    def sharing_cores(self) -> Iterator[None]:
-        """Divide PyTorch's threads among the streams, whose own threads start inside the block."""
-        threads = torch.get_num_threads()
-        torch.set_num_threads(max(threads // max(self.streams, 1), 1))
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
+    def __call__(self, tiles: Sequence[np.ndarray]) -> list[Detections]:
+        """uint8 (H, W, 1 or 3) of any sizes -> what is in each, in its own pixels."""
 
 
-class Engines:
-    def __init__(self, network: Network, name: str, int8_checked: bool) -> None:
-        """`int8_checked`: the model's file says that INT8 was measured to cost it under 1 AP."""
-        self.network, self.name, self.int8_checked = network, name, int8_checked
-        self.on_cpu = network.model.device.type == "cpu"
-        if name not in ENGINES or (name.startswith("openvino") and not self.on_cpu):
-            raise UserError(
-                f"The engine is '{name}'. Use auto or torch, or on a CPU one of {ENGINES}."
-            )
-        self._compiled = lru_cache(2)(self._compile)
-
-    def choose(self, shape: tuple[int, ...], tiles: int) -> Plan:
-        """For an image of `tiles` tiles of (H, W). Nothing but this image decides it."""
-        if not self.on_cpu:
-            return Plan(self.network, self.network.dense, GPU_BATCH)
-        name = self.name
-        if name == "auto" and tiles * shape[0] * shape[1] >= COMPILE_PIXELS:
-            name = "openvino-int8" if self.int8_checked and _has_exact_int8() else "openvino"
-        streams = min(CPU_STREAMS, torch.get_num_threads()) if tiles > 2 else 0
-        if not name.startswith("openvino"):
-            return Plan(self.network, self.network.dense, 1, streams)
-        stride = self.network.model.backbone.size_divisibility
-        padded = tuple(-(-side // stride) * stride for side in shape)
-        return Plan(
-            self.network, self._compiled(padded, streams, name.endswith("int8")), 1, streams
-        )
-
-    def _compile(self, shape: tuple[int, int], streams: int, int8: bool) -> Engine:
-        from .openvino_engine import OpenVinoEngine  # Only here, because it is slow to import.
-
-        calibration = self._calibration() if int8 else None
-        threads = torch.get_num_threads()
-        return OpenVinoEngine(self._graph, (1, 3, *shape), max(streams, 1), threads, calibration)
-
-    @cached_property
-    def _graph(self) -> bytes:
-        from .openvino_engine import trace
-
-        return trace(self.network.dense)
-
-    def _calibration(self) -> Tensor:
-        """Generated sea, land and ships, dark to bright. It is the same for every scene."""
-        rng, inputs = np.random.default_rng(0), []
-        for gain in (0.3, 1, 2, 4):
-            pixels = (draw_sea(192, 192, 8, rng, land=0.3)[0] * gain).clip(0, 255).astype(np.uint8)
-            inputs.append({"image": to_tensor(pixels[..., None], self.network.cfg)})
-        return self.network.model.preprocess_image(inputs).tensor.contiguous()
+def locate_model(model: str | Path | None) -> str:
+    """The weights behind a file, a URL, a run's folder or the name of a shipped config."""
+    name = str(model or DEFAULT_CONFIG)
+    if name.endswith(".yaml"):
+        return shipped_weights(name)
+    return str(Path(name, "model.safetensors")) if Path(name).is_dir() else name
 
 
-def _has_exact_int8() -> bool:
-    """Without VNNI, x86 sums 8-bit products in 16 bits, which can overflow."""
-    return platform.machine().lower() in ("x86_64", "amd64") and torch.cpu._is_vnni_supported()
+def open_engine(
+    model: str | Path | Description | None, name: str, device: str | None, min_score: float
+) -> Engine:
+    """It reports boxes from the config's lowest score, or from `min_score` where it can."""
+    if name not in ENGINES or (name.startswith("openvino") and device not in (None, "cpu")):
+        raise UserError(f"The engine is '{name}'. Use auto or torch, or on a CPU one of {ENGINES}.")
+    source = model if isinstance(model, Description) else locate_model(model)
+    if isinstance(source, str):
+        path, on_torch = fetch(source), name == "torch" or device not in (None, "cpu")
+        if path.suffix.lower() == ".onnx":
+            if on_torch:
+                raise UserError(
+                    f"{path} is ONNX, which runs on a CPU in OpenVINO. Give the weights."
+                )
+            return _openvino(path)
+        twin = TRAINED / f"{path.stem}{'' if name == 'openvino' else '.int8'}.onnx"
+        on_torch = on_torch or (name == "auto" and device is None and _has_gpu())
+        if source.startswith(ZOO_PREFIX) and twin.is_file() and not on_torch:
+            return _openvino(twin)
+        need_detectron2(f"{path.name}, unlike an ONNX file from `c-afbifpn export`,")
+
+    from ..engine.torch_engine import TorchEngine
+    from ..weights import Weights, read_weights
+
+    weights = source if isinstance(source, Weights) else read_weights(str(source))
+    if not name.startswith("openvino"):
+        return TorchEngine(weights, device, min_score)
+
+    from ..engine.export import exported_once
+
+    return _openvino(exported_once(weights, int8=name.endswith("int8")))
+
+
+def _openvino(path: Path) -> Engine:
+    from .openvino_engine import OpenVinoEngine  # Only here, because it is slow to import.
+
+    return OpenVinoEngine(path)
+
+
+def _has_gpu() -> bool:
+    """Without a driver's tools there is none, and PyTorch need not be loaded to ask."""
+    if not (shutil.which("nvidia-smi") and find_spec("detectron2")):
+        return False
+    try:
+        need_detectron2()
+    except MissingTrainingError:
+        return False
+    import torch
+
+    return torch.cuda.is_available()

@@ -3,6 +3,10 @@
 Shapes: N images, C channels, H x W cells.
 """
 
+from ..requirements import need_pytorch
+
+need_pytorch()
+
 from .attention import RoutingAttention
 from .cfe import CFE
 from .conv import ConvNorm

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
 
 import torch
 from detectron2.config import CfgNode
@@ -10,8 +9,9 @@ from detectron2.modeling import GeneralizedRCNN, RetinaNet, build_model
 
 from ..errors import UserError
 from .retina_head import LevelHead
+from .ship_detector import ShipDetector
 
-Model: TypeAlias = GeneralizedRCNN | RetinaNet
+type Model = GeneralizedRCNN | RetinaNet | ShipDetector
 CLASS_KEYS = ("MODEL.ROI_HEADS.NUM_CLASSES", "MODEL.RETINANET.NUM_CLASSES")
 
 
@@ -37,10 +37,10 @@ def config_errors() -> Iterator[None]:
 def build_detector(cfg: CfgNode) -> Model:
     """The stock model, with channels-last weights in its heads too. RetinaNet's gets faster."""
     with config_errors():
-        model = build_model(cfg).to(memory_format=torch.channels_last)
+        model = build_model(cfg)
     if is_dense(cfg):
-        model.head.__class__ = LevelHead  # Detectron2 has no registry for it.
-    return model
+        model.head = LevelHead(model.head)  # Detectron2 has no registry for it.
+    return model.to(memory_format=torch.channels_last)
 
 
 def with_room_for(cfg: CfgNode, objects: int) -> CfgNode:

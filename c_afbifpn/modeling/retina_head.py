@@ -7,12 +7,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-class LevelHead(RetinaNetHead):
+class LevelHead(nn.Module):
     """Gives each norm its level, and applies the shared scale and shift inside the norm.
 
     The stock norms count their calls to know the level, which goes wrong between threads, and
     take two more passes over each map, in float32.
     """
+
+    def __init__(self, stock: RetinaNetHead) -> None:
+        super().__init__()
+        self.cls_subnet, self.bbox_subnet = stock.cls_subnet, stock.bbox_subnet
+        self.cls_score, self.bbox_pred = stock.cls_score, stock.bbox_pred
 
     def forward(self, features: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         logits, deltas = [], []

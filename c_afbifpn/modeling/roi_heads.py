@@ -92,9 +92,11 @@ class _RowPooling:
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         arguments = super().from_config(cfg, input_shape)  # type: ignore[misc]
         for head in arguments.get("box_heads") or [arguments["box_head"]]:
-            for layer in head.modules():
+            for name, layer in list(head.named_children()):
                 if type(layer) is nn.Linear:
-                    layer.__class__ = _ConvLinear
+                    faster = _ConvLinear(layer.in_features, layer.out_features, device="meta")
+                    faster.weight, faster.bias = layer.weight, layer.bias
+                    setattr(head, name, faster)
         return {k: RowPooler(v) if isinstance(v, ROIPooler) else v for k, v in arguments.items()}
 
     @torch.no_grad()

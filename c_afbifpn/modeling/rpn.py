@@ -6,7 +6,6 @@ without a graph, and once more, with one, on the 3x3 patches under those anchors
 Shapes: N images, A anchors in a cell, R anchors in an image, M sampled anchors.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -30,33 +29,13 @@ def by_anchor(logits: list[Tensor], deltas: list[Tensor]) -> tuple[list[Tensor],
     )
 
 
-def best_proposals(
-    rpn: RPN,
-    anchors: list[Boxes],
-    logits: list[Tensor],
-    deltas: list[Tensor],
-    image_sizes: list[tuple[int, int]],
-    counts: Sequence[Any],
-    limit: int,
-) -> list[Instances]:
-    """`RPN.predict_proposals`, decoding only each level's best `counts` anchors, up to `limit`."""
-    boxes, scores = [], []
-    for level, level_logits, level_deltas, count in zip(
-        anchors, logits, deltas, counts, strict=True
-    ):
-        top, index = level_logits.float().topk(count, dim=1)
-        chosen = level_deltas.gather(1, index[..., None].expand(-1, -1, 4)).view(-1, 4)
-        decoded = rpn.box2box_transform.apply_deltas(chosen, level.tensor[index.flatten()])
-        boxes.append(decoded.view(top.shape[0], -1, 4))
-        scores.append(top)
-    return find_top_rpn_proposals(
-        boxes, scores, image_sizes, rpn.nms_thresh, 2**31 - 1, limit, rpn.min_box_size, rpn.training
-    )
-
-
 @PROPOSAL_GENERATOR_REGISTRY.register()
 class SparseRPN(RPN):
     """Needs the standard head with its one 3x3 convolution; with any other it is the stock RPN."""
+
+    # Above 0, inference keeps all that the head believes in, for up to this many objects, besides
+    # the config's number of proposals, which suits a chip.
+    crowd = 0
 
     def forward(
         self,
@@ -68,16 +47,16 @@ class SparseRPN(RPN):
             return super().forward(images, features, gt_instances)
         maps = [features[name] for name in self.in_features]
         anchors = self.anchor_generator(maps)
-        labels, targets = self._assign(anchors, gt_instances)
+        joined = Boxes.cat(anchors)
+        labels, targets = self._assign(joined, gt_instances)
         sampled = torch.nonzero(labels >= 0, as_tuple=True)
         # This comes first because autocast keeps a weight's first cast, with or without a graph.
         sampled_logits, sampled_deltas = self._head_at(maps, *sampled)
         with torch.no_grad():
-            logits, deltas = self.rpn_head(maps)
-        logits, deltas = by_anchor(logits, deltas)
+            logits, deltas = by_anchor(*self.rpn_head(maps))
         with EventStorage() as totals:  # The sampled anchors of all images pass for one image.
             losses = self.losses(
-                [Boxes.cat(anchors)[sampled[1]]],
+                [joined[sampled[1]]],
                 [sampled_logits[None]],
                 [labels[sampled]],
                 [sampled_deltas[None]],
@@ -88,21 +67,19 @@ class SparseRPN(RPN):
         losses = {name: loss / len(images) for name, loss in losses.items()}
         return self.predict_proposals(anchors, logits, deltas, images.image_sizes), losses
 
-    def _assign(self, anchors: list[Boxes], instances: Any) -> tuple[Tensor, Tensor]:
+    def _assign(self, anchors: Boxes, instances: Any) -> tuple[Tensor, Tensor]:
         """Each anchor's (N, R) label, which is -1 unless it is sampled, and its (N, R, 4) box."""
-        if self.anchor_boundary_thresh >= 0 or not batched.pays_on(anchors[0].device):
-            labels, targets = map(torch.stack, self.label_and_sample_anchors(anchors, instances))
+        if self.anchor_boundary_thresh >= 0 or not batched.pays_on(anchors.device):
+            labels, targets = map(torch.stack, self.label_and_sample_anchors([anchors], instances))
             return labels, targets
         truth = batched.pad([x.gt_boxes.tensor for x in instances])
-        boxes = Boxes.cat(anchors).tensor.expand(len(truth), -1, -1)
+        boxes = anchors.tensor.expand(len(truth), -1, -1)
         matches, labels = batched.match(self.anchor_matcher, truth, boxes)
         labels = batched.sample(labels, self.batch_size_per_image, self.positive_fraction)
         return labels, truth.take_along_dim(matches[..., None], 1)
 
     @torch.no_grad()
     def predict_proposals(self, *predictions: Any) -> list[Instances]:
-        if torch.jit.is_tracing():  # The stock code keeps the number of anchors dynamic.
-            return super().predict_proposals(*predictions)
         anchors, logits, deltas, sizes = predictions
         each, limit = self.pre_nms_topk[self.training], self.post_nms_topk[self.training]
         if self.training and batched.pays_on(logits[0].device):
@@ -110,8 +87,20 @@ class SparseRPN(RPN):
             return batched.top_proposals(
                 boxes, logits, sizes, self.nms_thresh, each, limit, self.min_box_size
             )
-        counts = [min(each, x.shape[1]) for x in logits]
-        return best_proposals(self, anchors, logits, deltas, sizes, counts, limit)
+        if not self.crowd:
+            return super().predict_proposals(anchors, logits, deltas, sizes)
+        # The counts stay tensors, so that an exported graph does the same.
+        levels, scores = self._decode_proposals(anchors, deltas), []
+        for i, x in enumerate(logits):
+            count = (x > 0).sum(1).max().clamp(max=3 * self.crowd).clamp(min=each)
+            best, index = x.float().topk(count.minimum(torch.ones_like(x[0]).long().sum()), dim=1)
+            levels[i] = levels[i].gather(1, index[..., None].expand(-1, -1, 4))
+            scores.append(best)
+        most = max(limit, 2 * self.crowd)
+        found = find_top_rpn_proposals(
+            levels, scores, sizes, self.nms_thresh, 2**31 - 1, most, self.min_box_size, False
+        )
+        return [own[: (own.objectness_logits > 0).sum().clamp(min=limit)] for own in found]
 
     def _head_at(self, maps: list[Tensor], image: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
         """(M,) image and anchor numbers -> (M,) logits and (M, 4) deltas."""

@@ -1,5 +1,9 @@
 """Finding, reading, writing and loading weights. Nothing here runs code from a file."""
 
+from ..requirements import need_detectron2
+
+need_detectron2()
+
 from .loading import load_weights
 from .reading import read_weights
 from .shared import Weights, write_shared

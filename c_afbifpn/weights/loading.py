@@ -7,14 +7,14 @@ from detectron2.checkpoint.c2_model_loading import convert_c2_detectron_names
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from ..config_file import flatten
+from ..config_text import flatten
 from ..errors import UserError
 from .shared import Weights
 
 # Keys that change what weights compute without changing any tensor's shape.
 _INPUT_KEYS = r"INPUT\.FORMAT|MODEL\.PIXEL_|.*STRIDE_IN_1X1"
 _MEANING_KEYS = (
-    rf"{_INPUT_KEYS}|INPUT\.MODALITY|MODEL\.(ANCHOR_GENERATOR|AFBIFPN|RETINAGATE)\."
+    rf"{_INPUT_KEYS}|INPUT\.(MODALITY|SCALING)|MODEL\.(ANCHOR_GENERATOR|AFBIFPN|RETINAGATE)\."
     r"|.*(BBOX_REG_WEIGHTS|IN_FEATURES|RES5_DILATION|FUSE_TYPE|POOLER_TYPE)"
 )
 # Old checkpoints hold these, and models now compute them.

@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError
-from .shared import KEY, Weights
-from .sources import fetch
+from ..inference.description import KEY, parse_header
+from ..inference.sources import fetch
+from .shared import Weights
 
 _TORCHVISION = {
     "INPUT.FORMAT": "RGB",
@@ -114,16 +115,16 @@ def _interpret(content: dict[str, Any], source: str) -> Weights:
         if isinstance(value, Tensor | np.ndarray) and not key.endswith("_momentum")
     }
     if content.get(KEY):
-        return Weights.from_header(state, content[KEY], source)
+        return Weights(state, **parse_header(content[KEY], source))
     if first := next((key for key in state if key.endswith("layer1.0.conv1.weight")), None):
         resnet = _rename_resnet(state, first.removesuffix("layer1.0.conv1.weight"))
-        return Weights(resnet, source, expects=_TORCHVISION, naming="suffix")
+        return Weights(resnet, source=source, expects=_TORCHVISION, naming="suffix")
     author = content.get("__author__")
     origins = {"torchvision": _TORCHVISION, "Caffe2": _MSRA, "Detectron2 Model Zoo": _MSRA}
     naming = "suffix" if content.get("matching_heuristics") else "exact"
     expects = origins.get(str(author), {})
     return Weights(
-        state, source, expects=expects, naming="caffe2" if author == "Caffe2" else naming
+        state, source=source, expects=expects, naming="caffe2" if author == "Caffe2" else naming
     )
 
 

@@ -8,9 +8,10 @@ import torch
 from detectron2.utils.file_io import PathHandler, PathManager
 
 from ..atomic import write_file
+from ..inference.description import KEY
+from ..inference.sources import ZOO_PREFIX, cache_folder, digest, fetch
 from .reading import read_weights
-from .shared import KEY, Weights
-from .sources import ZOO_PREFIX, cache_folder, digest, fetch
+from .shared import Weights
 
 
 def write_stock(weights: Weights, path: str | Path, **extra: Any) -> None:
@@ -48,3 +49,4 @@ class _Handler(PathHandler):
 
 def register_handlers() -> None:
     PathManager.register_handler(_Handler(), allow_override=True)
+    PathManager.set_logging(False)  # iopath's telemetry, which prints a traceback

@@ -55,7 +55,7 @@ def coco_json(images, ids):
 def voc_xml(objects, rotated=False):
     def box(x0, y0, x1, y1):
         if rotated:
-            points = [(x0 + 1, y0 + 3), (x1 - 2, y0 + 1), (x1, y1 - 2), (x0 + 3, y1)]
+            points = [(x0, y0 + 3), (x1 - 2, y0), (x1, y1 - 2), (x0 + 3, y1)]  # from 0, as in SSDD
             corners = "".join(
                 f"<x{i}>{x}</x{i}><y{i}>{y}</y{i}>" for i, (x, y) in enumerate(points, 1)
             )

@@ -1,5 +1,6 @@
 import multiprocessing
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -27,21 +28,64 @@ def blocks(tmp_path_factory):
     return load_dataset(f"{folder}:train").records
 
 
+def bright_boxes(image):
+    stats = cv2.connectedComponentsWithStats((image[0].numpy() > 127).astype(np.uint8))[2][1:]
+    return np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:4]])
+
+
 @given(st.integers(0, 999), st.sampled_from([0, 48, 128]))
 def test_boxes_follow_the_pixels_through_augmentation(blocks, iteration, patch):
-    options = [
-        "INPUT.PATCH.SIZE",
-        patch,
-        "INPUT.TONE.PROBABILITY",
-        0,
-        "INPUT.MIN_SIZE_TRAIN",
-        [40, 90],
-    ]
-    cfg = load_config("SSDD/ship_lite.yaml", [*options, "INPUT.PATCH.MOSAIC", 0, "SEED", 0])
-    for item in TrainBatches(cfg, blocks)(iteration):
-        ys, xs = np.nonzero(item["image"][0].numpy() > 127)
-        for box in item["instances"].gt_boxes.tensor.numpy():
-            assert box == pytest.approx([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], abs=1)
+    options = ["INPUT.PATCH.SIZE", patch, "INPUT.MIN_SIZE_TRAIN", [40, 90]]
+    for item in plain_batches(blocks, *options)(iteration):
+        boxes = item["instances"].gt_boxes.tensor.numpy()
+        assert boxes.shape == (1, 4)
+        assert boxes == pytest.approx(bright_boxes(item["image"]), abs=1)
+
+
+@given(st.integers(0, 999))
+def test_each_part_of_a_mosaic_has_its_box(blocks, iteration):
+    options = ["INPUT.PATCH.SIZE", 400, "INPUT.PATCH.MOSAIC", 1, "INPUT.PATCH.SCALE", [0.5, 1]]
+    for item in plain_batches(blocks, *options, "SOLVER.IMS_PER_BATCH", 2)(iteration):
+        boxes, bright = item["instances"].gt_boxes.tensor.numpy(), bright_boxes(item["image"])
+        assert len(boxes) == len(bright) == 4
+        assert np.abs(boxes[:, None] - bright).max(2).min(0).max() <= 1
+
+
+@pytest.fixture(scope="module")
+def hull(tmp_path_factory):
+    """A white diamond of 60 x 16 px, with its outline."""
+    path, outline = tmp_path_factory.mktemp("hull") / "a.png", [20, 50, 50, 42, 80, 50, 50, 58]
+    y, x = np.indices((100, 100)) + 0.5
+    Image.fromarray(np.where(abs(x - 50) / 30 + abs(y - 50) / 8 < 1, 255, 30).astype("B")).save(
+        path
+    )
+    ship = {"bbox": [20, 42, 80, 58], "category_id": 0, "segmentation": [outline]}
+    return [{"file_name": str(path), "annotations": [ship]}]
+
+
+@given(st.integers(0, 999), st.sampled_from([0.0, 1.0]))
+def test_turned_and_pasted_ships_keep_their_boxes_and_axes(hull, iteration, paste):
+    options = ["INPUT.PATCH.ROTATE", 1, "INPUT.PATCH.UNZOOMED", 1, "INPUT.PATCH.SIZE", 140]
+    for item in plain_batches(hull, *options, "INPUT.PATCH.PASTE", paste)(iteration):
+        ships, bright = item["instances"], item["image"][0].numpy() > 127
+        x0, y0, x1, y1 = ships.gt_boxes.tensor[0].tolist()
+        if len(ships) == 1:
+            ys, xs = np.nonzero(bright)
+            assert [x0, y0, x1, y1] == pytest.approx(
+                [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], abs=3
+            )
+        assert ships.gt_hulls[0, :2].norm() == pytest.approx(58)
+        for middle, axis in zip(ships.gt_boxes.get_centers(), ships.gt_hulls[:, :2], strict=True):
+            if axis.norm() > 18:
+                x, y = (middle + torch.tensor([[-0.25], [0], [0.25]]) * axis).long().T
+                assert bright[y, x].all()
+
+
+def test_flips_do_not_mirror_a_data_sets_offset(blocks):
+    shifted = [blocks[0] | {"label_offset": 3.0}]
+    shifted[0]["annotations"] = [blocks[0]["annotations"][0] | {"bbox": [17, 7, 59, 25]}]
+    for item in plain_batches(shifted, "INPUT.PATCH.UNZOOMED", 1)(0):
+        assert (item["instances"].gt_boxes.tensor.numpy() + 3 == bright_boxes(item["image"])).all()
 
 
 def test_processes_share_one_batch(chips):

@@ -6,8 +6,8 @@ from PIL import Image
 from c_afbifpn import register_dataset
 from c_afbifpn.data import load_dataset, read_image
 from c_afbifpn.data.builtin import ssdd_number
-from c_afbifpn.data.duplicates import find_duplicates
 from c_afbifpn.errors import UserError
+from c_afbifpn.labels.duplicates import find_duplicates
 
 from ..support import command
 from .layouts import CLASSES, DATA, LAYOUTS, coco_json, picture, voc_xml, write, yolo_text
@@ -142,10 +142,13 @@ def test_ssdd_is_found_in_its_layouts(layout, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "images", "boxes"),
     [
-        ("ssdd_train", 928, 2007),
-        ("ssdd_test", 232, 533),
-        ("ssdd_test_inshore", 46, 163),
-        ("ssdd_test_offshore", 186, 370),
+        ("ssdd_train", 928, 2041),
+        ("ssdd_test", 232, 546),
+        ("ssdd_test_inshore", 46, 172),
+        ("ssdd_test_offshore", 186, 374),
+        ("hrsid_train", 290, 811),
+        ("hrsid_val", 56, 189),
+        ("hrsid_test", 83, 361),
         ("aquarium_train", 448, 3324),
         ("aquarium_valid", 127, 909),
         ("aquarium_test", 63, 582),

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from c_afbifpn.data import Dataset, load_dataset
-from c_afbifpn.engine import metrics
-from c_afbifpn.engine.bootstrap import ResampledAP
+from c_afbifpn.scoring import metrics
+from c_afbifpn.scoring.bootstrap import ResampledAP
 
 
 def random_case(seed, difficult=0.0):
@@ -96,8 +96,8 @@ def test_best_threshold_parts_hits_from_misses():
     truth = one_image([[0, 0, 9, 9], [20, 0, 29, 9]])
     hits = [{**a, "score": s} for a, s in zip(truth["annotations"], (0.9, 0.6), strict=True)]
     miss = {"image_id": 0, "category_id": 0, "bbox": [50, 50, 9, 9], "score": 0.2}
-    assert metrics.best_threshold(truth, [*hits, miss]) == 0.4
-    assert metrics.best_threshold(truth, [miss]) is None
+    assert metrics.best_threshold((truth, [*hits, miss])) == 0.4
+    assert metrics.best_threshold((truth, [miss])) is None
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from c_afbifpn.config_file import CONFIGS
+from c_afbifpn.config_text import CONFIGS
 from c_afbifpn.engine.job import prepare
 from c_afbifpn.engine.run_folder import RunFolder
 from c_afbifpn.errors import UserError

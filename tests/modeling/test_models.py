@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from detectron2.config import get_cfg
@@ -13,7 +15,8 @@ from hypothesis import strategies as st
 import c_afbifpn
 from benchmarks.literal import literal_model
 from benchmarks.networks import STOCK, make_batch
-from c_afbifpn.config_file import CONFIGS, load_config
+from c_afbifpn.config_file import load_config
+from c_afbifpn.config_text import CONFIGS
 from c_afbifpn.data import read_image
 from c_afbifpn.engine.solver import Solver, build_optimizer
 from c_afbifpn.modeling.build import build_detector
@@ -37,9 +40,13 @@ def backward(model, batch):
     return losses
 
 
-def assert_all_learn(model):
+def assert_all_learn(model, idle="^$"):
     trainable = {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
     assert [name for name, grad in trainable.items() if grad is None] == []
+    # A part that is cut off from the loss by a zero, or by an empty batch, has a gradient of zeros.
+    parts = {name.rpartition(".")[0] for name in trainable}
+    moving = {name.rpartition(".")[0] for name, grad in trainable.items() if grad.any()}
+    assert [part for part in parts - moving if not re.search(idle, part)] == []
     assert all(grad.isfinite().all() for grad in trainable.values())
 
 
@@ -184,6 +191,20 @@ def test_mixed_precision_gives_nearly_the_same_losses(name):
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.25)
 
 
+def test_the_scored_weights_are_the_moving_average():
+    cfg = small_config(C_AFBIFPN, *FROM_SCRATCH, "SOLVER.EMA_DECAY", 0.2, "SOLVER.WARMUP_ITERS", 0)
+    solver = Solver(cfg, build_model(cfg))
+    expected = {k: x.clone() for k, x in solver.model.state_dict().items() if x.is_floating_point()}
+    for decay in (1 / 10, 2 / 11, 0.2):  # It starts short.
+        with EventStorage():
+            solver.step(make_batch(cfg, 64, 64, 2))
+        now = solver.model.state_dict()
+        expected = {key: decay * x + (1 - decay) * now[key] for key, x in expected.items()}
+    scored = {key: solver.scored.state_dict()[key] for key in expected}
+    torch.testing.assert_close(scored, expected)
+    assert not any(scored[key].equal(now[key]) for key in scored if key.endswith("running_var"))
+
+
 def test_mixed_precision_has_the_right_gradient_on_a_map_of_one_column():
     cfg = small_config(RETINAGATE, "SOLVER.PRECISION", "mixed")
     conv = Solver(cfg, build_model(cfg)).model.backbone.top_block.p7
@@ -228,4 +249,10 @@ def test_default_trainer_and_predictor(chips, tmp_path):
     predictor = DefaultPredictor(cfg)
     torch.testing.assert_close(predictor.model.state_dict(), trainer.model.state_dict())
     image = read_image(chips / "val/val_0000.png").repeat(3, 2)
-    assert len(predictor(image)["instances"]) > 0
+    found = predictor(image)["instances"]
+    with torch.no_grad():
+        own = trainer.model.eval()([{"image": torch.tensor(image).permute(2, 0, 1)}])[0][
+            "instances"
+        ]
+    assert len(found)
+    torch.testing.assert_close(found.scores, own.scores)

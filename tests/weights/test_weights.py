@@ -17,8 +17,8 @@ from c_afbifpn import Detector, model_zoo
 from c_afbifpn.config_file import load_config
 from c_afbifpn.data import read_image
 from c_afbifpn.errors import UserError
+from c_afbifpn.inference.sources import fetch
 from c_afbifpn.weights import load_weights, read_weights, shared, write_shared
-from c_afbifpn.weights.sources import fetch
 
 from ..support import C_AFBIFPN, DEMO, command, small_config, train_command
 
@@ -146,7 +146,7 @@ def test_a_shared_model_keeps_everything(finished_run, tmp_path, monkeypatch):
 
 def test_default_predictor_runs_the_zoo_and_converted_models(chips, tmp_path):
     image = read_image(chips / "val/val_0000.png").repeat(3, 2)
-    expected = Detector(threshold=0.01, device="cpu")(image)
+    expected = Detector(LITE, threshold=0.01, device="cpu")(image)
     command("export", "--output", tmp_path / "a.pth")
     assert len(expected)
     for cfg in (model_zoo.get_config(LITE, trained=True), load_config(tmp_path / "a.yaml")):
@@ -175,7 +175,7 @@ def test_an_https_url_is_downloaded_once_and_whole(finished_run, tmp_path, monke
         return reply
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("c_afbifpn.weights.sources.urlopen", serve)
+    monkeypatch.setattr("c_afbifpn.inference.sources.urlopen", serve)
     url = "https://models.invalid/model.safetensors?token=secret"
     with pytest.raises(UserError, match=r"model\.safetensors \(the download was cut short"):
         read_weights(url)

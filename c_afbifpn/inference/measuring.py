@@ -1,0 +1,27 @@
+"""From a detection's pixels to its place, size and heading on the ground."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..scenes.georeference import course
+from ..scenes.scene import Scene
+from .detections import Detections
+
+
+def measure(found: Detections, scene: Scene) -> Detections:
+    """Fills in what the model and the scene can tell."""
+    found, place = replace(found), scene.place
+    if place is not None:
+        found.centres = place.locate(found.middles)
+        found.corners = place.locate(found.boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
+        found.metres = course(found.corners[:, :2], found.corners[:, 1:3])[1]
+        if found.hulls is not None:
+            ends = (place.locate(found.middles + way * found.hulls / 2) for way in (-1, 1))
+            bearings, found.length_m = course(*ends)
+            found.heading_deg = bearings % 180
+    elif scene.pixel_metres is not None:
+        found.metres = (found.boxes[:, 2:] - found.boxes[:, :2]) * scene.pixel_metres
+        if found.hulls is not None:
+            found.length_m = np.hypot(*(found.hulls * scene.pixel_metres).T)
+    return found

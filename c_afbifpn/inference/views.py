@@ -1,0 +1,80 @@
+"""From a tile of a file's pixels to what an engine sees of it, and from its answers back."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ..scenes.raster import Window
+from ..scenes.scaling import Scaling
+from ..scenes.speckle_rule import SpeckleScaling
+from .detections import Detections
+from .screening import screen
+
+MAX_ZOOM = 4.0
+INSIDE = 1.25  # A pixel size outside the model's range is brought this far inside it.
+
+
+@dataclass
+class View:
+    """uint8 `pixels` that show `window` of the scene, and answer for its part `owned`."""
+
+    pixels: np.ndarray
+    window: np.ndarray
+    owned: np.ndarray
+
+    def place(self, found: Detections) -> Detections:
+        """In the scene's pixels, without boxes that another view owns or whose middle is nodata."""
+        if not len(found):
+            return found
+        third = (found.boxes[:, 2:] - found.boxes[:, :2]) / 3
+        cores = np.hstack(
+            [np.floor(found.boxes[:, :2] + third), np.ceil(found.boxes[:, 2:] - third)]
+        )
+        real = [self.pixels[y0:y1, x0:x1].any() for x0, y0, x1, y1 in cores.astype(int)]
+        factors = (self.window[2:] - self.window[:2]) / self.pixels.shape[1::-1]
+        found = found.moved(factors, self.window[:2])
+        inside = (found.middles >= self.owned[:2]) & (found.middles < self.owned[2:])
+        return found[inside.all(1) & real]
+
+
+def choose_zoom(metres: np.ndarray | None, known: tuple[float, ...]) -> np.ndarray:
+    """The factors on x and y that make pixels of (2,) `metres` square, and of a `known` size."""
+    if metres is None or not known:
+        return np.ones(2)
+    finest, coarsest = known
+    target = metres.min()
+    if not finest <= target <= coarsest:
+        target = np.clip(target, min(finest * INSIDE, coarsest), max(coarsest / INSIDE, finest))
+    zoom = np.minimum(metres / target, MAX_ZOOM)
+    return np.ones(2) if np.abs(np.log(zoom)).max() < np.log(INSIDE) else zoom
+
+
+def views_of(
+    raw: np.ndarray, window: Window, scaling: Scaling, zoom: np.ndarray, screened: bool
+) -> list[View]:
+    """`raw` is (H, W, 1), as `window` was read. `screened` leaves out the empty sea."""
+    origin, whole = np.tile(window[:2], 2), (0, 0, raw.shape[1], raw.shape[0])
+    if not isinstance(scaling, SpeckleScaling):
+        parts = [(scaling.apply(raw), whole, whole)]
+    elif sea := scaling.background(raw := scaling.without_fill(raw[..., 0]), zoom.min()):
+        places = screen(raw, scaling, sea, zoom.min()) if screened else [(whole, whole)]
+        parts = [
+            (scaling.grey(raw[y0:y1, x0:x1], sea, x0, y0)[..., None], (x0, y0, x1, y1), owned)
+            for (x0, y0, x1, y1), owned in places
+        ]
+    else:
+        parts = []
+    return [
+        View(_zoomed(pixels, zoom), origin + place, origin + owned)
+        for pixels, place, owned in parts
+        if pixels.any()
+    ]
+
+
+def _zoomed(pixels: np.ndarray, zoom: np.ndarray) -> np.ndarray:
+    if (zoom == 1).all():
+        return pixels
+    size = np.maximum(np.rint(pixels.shape[1::-1] * zoom), 1).astype(int).tolist()
+    method = cv2.INTER_AREA if zoom.max() <= 1 else cv2.INTER_LINEAR
+    return cv2.resize(pixels, size, interpolation=method)[..., None]

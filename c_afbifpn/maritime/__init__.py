@@ -1,0 +1,1 @@
+"""What holds for ships and the sea, whatever found them."""
