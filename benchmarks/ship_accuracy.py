@@ -111,7 +111,7 @@ def sentinel_1(model: str | None, split: str) -> None:
 
 
 def false_alarms(model: str | None, split: str) -> None:
-    """In whole images, on the squares of a grid that touch no ship. Contrast tells land from sea."""
+    """In whole images, on the grid squares that touch no ship. Contrast tells land from sea."""
     detector, rows = Detector(model), []
     for name in ("ssdd", "hrsid"):
         counts: dict[str, list[int]] = {"sea": [], "land or coast": []}

@@ -1,6 +1,6 @@
 """The peer, YOLO11n: its network alone in INT8 on OpenVINO, and its accuracy on our data.
 
-Usage: .peers/bin/python -m benchmarks.yolo MINUTES
+Usage: .peers/bin/python -m benchmarks.yolo MINUTES [KEY VALUE ...]
 
 That trains it from random weights, on one core, in bfloat16, on the patches of `ship.yaml`, with
 its own loss and our solver's rate, schedule and average. Ultralytics' own loop would spend the
@@ -59,7 +59,7 @@ def int8_rate(pixels: np.ndarray, scratch: Path) -> Callable[[], float]:
     core = ov.Core()
     graph = core.read_model(onnx.load(path).SerializeToString())
     rounded = nncf.quantize(
-        graph, nncf.Dataset([tile.numpy()]), preset=nncf.QuantizationPreset.MIXED
+        graph, nncf.Dataset([tile.numpy()]), subset_size=1, preset=nncf.QuantizationPreset.MIXED
     )
     options = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores()}
     queue = ov.AsyncInferQueue(core.compile_model(rounded, "CPU", options), 2 * cores())
@@ -76,8 +76,8 @@ def int8_rate(pixels: np.ndarray, scratch: Path) -> Callable[[], float]:
     return rate
 
 
-def train(minutes: float) -> nn.Module:
-    cfg = load_config("ship.yaml", ["SEED", 1, "SOLVER.IMS_PER_BATCH", 8])
+def train(minutes: float, options: list[str]) -> nn.Module:
+    cfg = load_config("ship.yaml", ["SEED", 1, "SOLVER.IMS_PER_BATCH", 8, *options])
     records = [r for name in cfg.DATASETS.TRAIN for r in load_dataset(name).records]
     batches, side = TrainBatches(cfg, records), cfg.INPUT.PATCH.SIZE
     model = DetectionModel("yolo11n.yaml", nc=1, verbose=False).to(
@@ -126,7 +126,7 @@ def main() -> None:
     tune_process()
     torch.set_num_threads(1)
     torch.manual_seed(1)
-    model = train(float(sys.argv[1]))
+    model = train(float(sys.argv[1]), sys.argv[2:])
     names = [f"{data}_{split}" for split in ("val", "test") for data in ("ssdd", "hrsid")]
     report(
         f"YOLO11n after {sys.argv[1]} minutes", ["", "AP", "AP50"], [score(model, n) for n in names]

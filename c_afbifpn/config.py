@@ -71,7 +71,8 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
     patch.HARD = 0.0  # Share of the other crops that take their object from a cluttered image
     patch.ROTATE = 0.0  # Share of crops turned by any angle, where all objects have outlines
     patch.COARSE = 0.0  # Share of crops that lose detail, as an enlarged coarse scene has
-    patch.PASTE = 0.0  # SAR only: share of patches with ships pasted on their sea
+    patch.PASTE = 0.0  # With speckle-1: share of patches with ships pasted on their sea
+    patch.SIDELOBES = 0.0  # With speckle-1: share of patches in which a ship throws a bright cross
     tone = cfg.INPUT.TONE = CfgNode()
     tone.PROBABILITY = 0.0  # Share of crops whose tones change
     tone.GAIN = 2.0  # Largest factor on the brightness, up or down

@@ -5,9 +5,19 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from .urls import public
+
 
 class UserError(ValueError):
     """Bad input. The message names the file or key, and the fix."""
+
+
+class OutsideAreaError(UserError):
+    """A scene misses the area of interest, which among many scenes is no failure."""
+
+
+class InputWarning(UserWarning):
+    """Input that can be used, but is probably not what was meant."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -22,7 +32,7 @@ def exit_on_error() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {public(str(error))}")
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         sys.exit(130)

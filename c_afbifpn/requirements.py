@@ -33,5 +33,5 @@ def need_detectron2(subject: str = "This") -> None:
             import_module("detectron2.modeling")
     except ModuleNotFoundError as error:
         raise MissingTrainingError(
-            f'{subject} needs {error.name}: run `pip install ".[train]"` in a checkout of c_afbifpn.'
+            f'{subject} needs {error.name}: run `pip install ".[train]"` in our checkout.'
         ) from None

@@ -10,8 +10,8 @@ MODEL:
     SCORE_THRESH_TEST: 0.01
     NMS_THRESH_TEST: 0.5
 DATASETS:
-  TRAIN: [ssdd_fit, hrsid_train, opensarship_train]
-  TEST: [ssdd_val, hrsid_val, opensarship_val]
+  TRAIN: [ssdd_train, hrsid_train, opensarship_train]
+  TEST: [hrsid_val, opensarship_val]
 INPUT:
   FORMAT: RGB
   MODALITY: sar
@@ -26,10 +26,11 @@ INPUT:
     UNZOOMED: 0.4
     MOSAIC: 0.45
     BACKGROUND: 0.25
-    HARD: 0.3
+    HARD: 0.4
     ROTATE: 0.3
-    COARSE: 0.1
-    PASTE: 0.35
+    COARSE: 0.08
+    PASTE: 0.3
+    SIDELOBES: 0.12
   TONE:
     PROBABILITY: 0.7
     GAIN: 2.0
@@ -38,11 +39,11 @@ INPUT:
 SOLVER:
   OPTIMIZER: Muon
   IMS_PER_BATCH: 12
-  BASE_LR: 0.005
+  BASE_LR: 0.0035
   WEIGHT_DECAY: 0.05
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_ITERS: 100
-  MAX_ITER: 8000
+  MAX_ITER: 10500
   MAX_GRAD_NORM: 20.0
   EMA_DECAY: 0.999
   CHECKPOINT_PERIOD: 2000

@@ -8,17 +8,21 @@ from pathlib import Path
 from tqdm import tqdm
 
 from .. import __version__
-from ..errors import UserError
+from ..errors import OutsideAreaError, UserError
 from ..inference.detections import Detections
-from ..inference.detector import OVERLAP, TILE, Detector
+from ..inference.detector import MASK_RADIUS, OVERLAP, TILE, Detector
 from ..inference.engines import ENGINES, locate_model
 from ..inference.sources import digest, fetch
+from ..outputs.overwriting import check_replaceable
 from ..outputs.records import Records, file_state
 from ..outputs.survey import Survey
 from ..outputs.writers import choose_writer, write_detections
+from ..scenes.products import PREVIEW_SUFFIX, Files, find_scenes
 from ..scenes.scaling import UNITS
-from ..scenes.scene import PREVIEW_SUFFIX, find_scenes
+from ..urls import public
 from .ranks import gather, ranks
+
+_READING = ("band", "units", "pixel_size")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", "-o", required=True, type=Path, help="a .geojson, .csv or .json (COCO) file")
     add("--model", help="a shared model, an exported .onnx or a run's folder (default: ship)")
     add("--threshold", type=float, help="the lowest score to report (default: the model's own)")
-    add("--band", help="a number from 1, or a polarisation (default: VV or HH, or else 1)")
+    add("--band", help="a number from 1, or a polarisation (default: all backscatter)")
     add(
         "--units",
         type=str.lower,
@@ -41,7 +45,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of the pixels (default: told from the file)",
     )
     add("--pixel-size", type=float, metavar="METRES", help="for inputs with no georeferencing")
-    add("--land-mask", type=Path, help="land polygons, or a raster in which land is not zero")
+    add(
+        "--land-mask",
+        type=Path,
+        action="append",
+        default=[],
+        help="polygons or points to leave out, or a raster in which they are not zero; repeatable",
+    )
+    add(
+        "--mask-radius",
+        type=float,
+        default=MASK_RADIUS,
+        metavar="METRES",
+        help="around a mask's points (default: %(default)s)",
+    )
+    add("--area", help="search only here: WEST,SOUTH,EAST,NORTH in degrees, or a file of polygons")
     add("--preview", action="store_true", help=f"write pictures to OUTPUT{PREVIEW_SUFFIX}/")
     add("--tile", type=int, default=TILE, help="the side of a tile (default: %(default)s)")
     add("--overlap", type=int, default=OVERLAP, help="between tiles (default: %(default)s)")
@@ -51,16 +69,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     choose_writer(args.output)
-    if args.output.is_dir():
-        raise UserError(f"The output {args.output} is a folder. Name a file.")
+    masks = {mask.resolve() for mask in args.land_mask}
+    for mask in args.land_mask:
+        if not mask.exists():
+            raise UserError(f"There is no land mask {mask}.")
+    check_replaceable(args.output)
     scenes = find_scenes(args.inputs)
-    if args.land_mask:
-        if not args.land_mask.exists():
-            raise UserError(f"There is no land mask {args.land_mask}.")
-        if args.land_mask.resolve() == args.output.resolve():
-            raise UserError(f"The output would overwrite the land mask {args.land_mask}.")
-        if any(map(os.path.isdir, args.inputs)):
-            scenes = [name for name in scenes if Path(name).resolve() != args.land_mask.resolve()]
+    if any(map(os.path.isdir, args.inputs)):
+        scenes = [files for files in scenes if Path(files[0]).resolve() not in masks]
     args.output.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(args.output.parent, os.W_OK):
         raise UserError(f"The folder {args.output.parent} is not writable. Choose another output.")
@@ -68,42 +84,53 @@ def run(args: argparse.Namespace) -> None:
     with ranks() as (rank, world):
         results = gather(_search(args, scenes, scenes[rank::world]), world)
     if rank == 0:
-        if results:
-            write_detections([results[name] for name in scenes if name in results], args.output)
-            print(f"Wrote {sum(map(len, results.values()))} detections to {args.output}")
+        found = [own for files in scenes if (own := results.get(files)) is not None]
+        if found:
+            write_detections(found, args.output)
+            print(f"Wrote {sum(map(len, found))} detections to {args.output}")
         if failed := len(scenes) - len(results):
             sys.exit(f"error: {failed} of {len(scenes)} inputs failed." if len(scenes) > 1 else 1)
+        if not found:
+            raise UserError("No input meets the area. Give it as WEST,SOUTH,EAST,NORTH.")
 
 
-def _search(args: argparse.Namespace, scenes: list[str], share: list[str]) -> dict[str, Detections]:
+def _search(
+    args: argparse.Namespace, scenes: list[Files], share: list[Files]
+) -> dict[Files, Detections | None]:
+    """A scene outside the area gets None, and one that failed is left out."""
     model = locate_model(args.model)
     detector = Detector(
         model, args.threshold, args.device, args.engine, args.tile, args.overlap, progress=True
     )
     several = len(scenes) > 1 or os.path.isdir(args.inputs[0])
     records = Records(args.output, _recipe(args, model)) if several else None
-    options = args.band, args.units, args.pixel_size, args.land_mask, args.preview
-    outcomes, results = Survey(detector, scenes, args.output, records, *options).run(share), {}
-    for outcome in tqdm(
-        outcomes, None, len(share), False, unit="scene", disable=not several or None
-    ):
-        if isinstance(found := outcome.found, UserError):
-            tqdm.write(f"error: {found}", sys.stderr)
+    reading = {key: getattr(args, key) for key in _READING}
+    scope = {key: getattr(args, key) for key in ("land_mask", "area", "mask_radius")}
+    survey = Survey(detector, scenes, args.output, records, reading, scope, args.preview)
+    results: dict[Files, Detections | None] = {}
+    bar = {"total": len(share), "leave": False, "unit": "scene", "disable": not several or None}
+    for outcome in tqdm(survey.run(share), **bar):
+        if isinstance(found := outcome.found, OutsideAreaError):
+            results[outcome.scene], line = None, str(found)
+        elif isinstance(found, UserError):
+            tqdm.write(f"error: {public(str(found))}", sys.stderr)
             continue
-        results[outcome.scene] = found
-        summary = (
-            f"{found.image}: {found.width} x {found.height}, {found.units}, {len(found)} found"
-        )
-        summary += " (from an earlier run)" * outcome.remembered
-        tqdm.write(summary.encode(errors="backslashreplace").decode())
+        else:
+            results[outcome.scene] = found
+            line = (
+                f"{found.image}: {found.width} x {found.height}, {found.units}, {len(found)} found"
+            )
+            line += " (from an earlier run)" * outcome.remembered
+        tqdm.write(line.encode(errors="backslashreplace").decode())
     return results
 
 
 def _recipe(args: argparse.Namespace, model: str) -> list[object]:
-    options = ("threshold", "band", "units", "pixel_size", "tile", "overlap", "engine", "device")
+    options = (*_READING, "threshold", "area", "mask_radius", "tile", "overlap", "engine", "device")
     recipe = [__version__, digest(fetch(model)), *(getattr(args, key) for key in options)]
-    if mask := args.land_mask:  # A shapefile is several files.
-        siblings = sorted(p for p in mask.parent.iterdir() if p.stem == mask.stem)
-        recipe += [file_state(p) for p in siblings if p.resolve() != args.output.resolve()]
-        recipe.append(str(mask.resolve()))
+    for path in filter(Path.exists, [*args.land_mask, *map(Path, filter(None, [args.area]))]):
+        # A shapefile is several files.
+        siblings = sorted(p for p in path.parent.iterdir() if p.stem == path.stem)
+        recipe += [file_state(str(p)) for p in siblings if p.resolve() != args.output.resolve()]
+        recipe.append(str(path.resolve()))
     return recipe

@@ -42,6 +42,13 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"The output {output} must end in .onnx or .pth or .safetensors.")
     if output.resolve() == fetch(source).resolve():
         raise UserError(f"The output would overwrite the model {output}.")
+    # Any model file of ours holds its description. A checkpoint also holds a run's progress.
+    content = output.read_bytes() if output.exists() else b""
+    if content and (
+        b"format_version" not in content
+        or ((output.parent / "metrics.json").exists() and output.suffix != ".onnx")
+    ):
+        raise UserError(f"{output} exists, and `export` did not write it. Name another output.")
     weights = read_weights(source)
     cfg, config = weights.config(), output.with_suffix(".yaml")
     if output.suffix == ".onnx":

@@ -15,7 +15,6 @@ from .objects import Objects
 SEA = 12, 52  # the greys between which a blurred patch is open water
 CALM = 16  # the most greys by which it varies there
 CROWDS = 0.35  # share of the pasted patches
-SIDELOBES = 0.15  # share of the ships outside crowds
 
 
 def paste_ships(
@@ -40,8 +39,6 @@ def paste_ships(
         angle = rng.normal(heading, 0.25) if crowd else rng.uniform(0, np.pi)
         angle -= np.arctan2(*ship.axes[0, ::-1])
         sprite, ship = _sprite(pixels[..., 0], ship, min(zoom, 1.4), angle)
-        if not crowd and rng.random() < SIDELOBES:
-            _add_sidelobes(sprite, ship, rng)
         hull = np.zeros(sprite.shape, np.uint8)
         cv2.fillConvexPoly(hull, ship.outlines[0].round().astype(np.int32), 1)
         for _ in range(6 if crowd else 1):
@@ -73,17 +70,6 @@ def _sprite(
     return cv2.multiply(
         warp(pixels, matrix, side, side), cv2.blur(mask, (3, 3)), scale=1 / 255
     ), ship
-
-
-def _add_sidelobes(sprite: np.ndarray, ship: Objects, rng: Generator) -> None:
-    """A cross through one bright point of the hull, as the strongest reflectors throw."""
-    x, y = (len(sprite) / 2 + ship.axes[0] * rng.uniform(-0.4, 0.4)).astype(int)
-    rays = np.zeros(sprite.shape, np.float32)
-    for line, start in ((rays[y], x), (rays[:, x], y)):
-        away = np.abs(np.arange(len(sprite)) - start)
-        ripple = 1 - rng.uniform(0, 0.4) * np.sin(away * rng.uniform(0.8, 1.6)) ** 2
-        line += 2.0 * sprite.max() * rng.uniform(0.5, 1) * ripple * (1 - away / len(sprite)) ** 2
-    np.maximum(sprite, cv2.convertScaleAbs(cv2.GaussianBlur(rays, (0, 0), 0.8)), out=sprite)
 
 
 def warp(pixels: np.ndarray, matrix: np.ndarray, width: int, height: int) -> np.ndarray:

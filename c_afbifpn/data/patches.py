@@ -19,6 +19,7 @@ from ..scenes.speckle_rule import SpeckleScaling, to_contrast
 from .augment import random_flips, random_tone
 from .objects import Objects
 from .paste import paste_ships, warp
+from .sidelobes import add_sidelobes
 
 CLUTTER_CANDIDATES = 8
 MAX_DRAW_WEIGHT = 25  # objects. Beyond it one crowded image would fill the mosaics.
@@ -66,6 +67,8 @@ class PatchSampler:
         objects = Objects.join(parts)
         if self._donors and rng.random() < options.PASTE:
             objects = paste_ships(canvas[..., 0], objects, self._donor, rng)
+        if rng.random() < options.SIDELOBES:
+            add_sidelobes(canvas[..., 0], objects, rng)
         flips = random_flips(side, side, self.cfg, flip, rng)
         origin, *units = flips.apply_coords(np.array([[0.0, 0], [1, 0], [0, 1]]))
         return flips.apply_image(canvas), objects.moved(np.column_stack([*units - origin, origin]))

@@ -118,7 +118,7 @@ def _labels(run: Run) -> list[Any]:
 
 def _row_name(paths: list[Path]) -> str:
     """What the folders of a row share, without the part that numbers the seeds."""
-    shared = os.path.commonprefix([str(path) for path in paths])
+    shared = os.path.commonprefix([str(path) for path in paths])  # noqa: RUF071
     pattern = r"[/_-]+(seed|s|run)?[_-]?\d*$" if len(paths) > 1 else r"[/_-]+seed[_-]?\d+$"
     return Path(re.sub(pattern, "", shared)).name
 

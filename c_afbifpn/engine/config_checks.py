@@ -70,6 +70,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
             "INPUT.PATCH.ROTATE",
             "INPUT.PATCH.COARSE",
             "INPUT.PATCH.PASTE",
+            "INPUT.PATCH.SIDELOBES",
             "INPUT.PATCH.BACKGROUND",
             "INPUT.TONE.PROBABILITY",
         ],
@@ -104,8 +105,8 @@ def check_config(cfg: CfgNode, processes: int) -> None:
         raise UserError("Patches carry no masks. With MODEL.MASK_ON, set INPUT.PATCH.SIZE to 0.")
     if cfg.INPUT.SCALING == SPECKLE and cfg.INPUT.MODALITY != "sar":
         raise UserError(f"INPUT.SCALING {SPECKLE} is for radar. Set INPUT.MODALITY sar.")
-    if cfg.INPUT.PATCH.PASTE and cfg.INPUT.SCALING != SPECKLE:
-        raise UserError(f"INPUT.PATCH.PASTE needs seas of one brightness: INPUT.SCALING {SPECKLE}.")
+    if (cfg.INPUT.PATCH.PASTE or cfg.INPUT.PATCH.SIDELOBES) and cfg.INPUT.SCALING != SPECKLE:
+        raise UserError(f"INPUT.PATCH.PASTE and SIDELOBES need INPUT.SCALING {SPECKLE}.")
     if cfg.MODEL.META_ARCHITECTURE == "ShipDetector" and (
         cfg.MODEL.MASK_ON or cfg.INPUT.MODALITY != "sar"
     ):

@@ -12,11 +12,11 @@ from onnx import numpy_helper
 
 from .. import __version__
 from ..atomic import write_file
+from ..cache import cache_folder
 from ..data import Dataset
 from ..data.preprocess import load_pixels, resize_for_test
 from ..inference.description import KEY
 from ..inference.openvino_engine import OpenVinoEngine
-from ..inference.sources import cache_folder
 from ..scenes.raster import ArrayRaster
 from ..scenes.scaling import fit_scaling
 from ..scenes.synthetic import draw_sea
@@ -49,7 +49,7 @@ def average_precision(weights: Weights, graph: bytes, datasets: Sequence[Dataset
     """Of a graph, on the images of `datasets` together."""
     records = _evenly([r for dataset in datasets for r in dataset.records], SCORED_IMAGES)
     records = [record | {"image_id": i} for i, record in enumerate(records)]
-    engine, cfg, predictions = OpenVinoEngine(Path(weights.source), graph), weights.config(), []
+    engine, cfg, predictions = OpenVinoEngine(Path(weights.source), 0, graph), weights.config(), []
     for record in records:
         pixels = load_pixels(record, cfg)
         resized = resize_for_test(pixels, cfg)

@@ -10,6 +10,7 @@ import logging
 import warnings
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from detectron2.config import CfgNode
@@ -20,6 +21,7 @@ from detectron2.structures import Boxes, ImageList
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..inference.description import MIN_SCORE
 from ..modeling import ShipDetector
 from ..modeling.build import Model
 from ..modeling.ship_detector import GREY_UNIT
@@ -42,10 +44,10 @@ def _export(module: nn.Module, example: Tensor) -> onnx.ModelProto:
         logging.getLogger(name).setLevel(logging.ERROR)
     program = torch.onnx.export(
         module,
-        (example,),
-        input_names=["image"],
+        (example, torch.tensor(0.0)),
+        input_names=["image", MIN_SCORE],
         output_names=[*OUTPUTS, "hulls"],
-        dynamic_shapes=({0: "height", 1: "width", 2: "channels"},),
+        dynamic_shapes=({0: "height", 1: "width", 2: "channels"}, None),
         opset_version=OPSET,
         dynamo=True,
         verbose=False,
@@ -55,6 +57,10 @@ def _export(module: nn.Module, example: Tensor) -> onnx.ModelProto:
     for part in (graph.graph, *graph.graph.node, *graph.graph.input, *graph.graph.output):
         part.ClearField("metadata_props")  # Stack traces, with this machine's paths.
     graph.graph.ClearField("value_info")
+    del graph.graph.input[1]  # It becomes a constant, which our engine sets by its name.
+    graph.graph.initializer.append(
+        onnx.numpy_helper.from_array(np.zeros((), np.float32), MIN_SCORE)
+    )
     return graph
 
 
@@ -90,12 +96,12 @@ class _WholeShipDetector(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, image: Tensor) -> Found:
+    def forward(self, image: Tensor, min_score: Tensor) -> Found:
         height, width, step = image.shape[0], image.shape[1], self.model.backbone.size_divisibility
         right, below = ((side + step - 1) // step * step - side for side in (width, height))
         grey = F.pad(image.permute(2, 0, 1)[None, :1].float(), (0, right, 0, below)) / GREY_UNIT
         size = torch.stack([torch.scalar_tensor(side) for side in (height, width)])
-        return _inside(self.model.measure(grey, self.model.find(grey)), size)
+        return _inside(self.model.measure(grey, self.model.find(grey), min_score), size)
 
 
 class _WholeDetector(nn.Module):

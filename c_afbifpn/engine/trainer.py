@@ -28,6 +28,7 @@ from ..data.loader import Batch, TrainBatches
 from ..errors import UserError
 from ..inference.description import KEY, parse_header
 from ..modeling.build import build_detector, config_errors, with_room_for
+from ..urls import public
 from ..weights import Weights, load_weights, write_shared, write_stock
 from ..weights.shared import portable_settings
 from .evaluation import Scores, evaluate, most_objects
@@ -62,7 +63,7 @@ def _evaluate_only(job: Job) -> None:
     logger.info(f"Evaluating {job.weights.source}")
     scores, threshold = evaluate(job.cfg, model.state_dict(), job.test, folder)
     if comm.is_main_process():
-        write_file(folder / CONFIG, job.cfg.dump())
+        write_file(folder / CONFIG, public(job.cfg.dump()))
         if job.weights.settings is None:
             _share(_describe(job, model.state_dict()), scores, threshold, folder)
         logger.info(f"The scores and predictions are in {folder}")
@@ -107,7 +108,7 @@ def _train(job: Job) -> None:
                 f"The run has {solver.iteration} iterations, more than SOLVER.MAX_ITER."
             )
         if main:
-            write_file(folder.path / CONFIG, cfg.dump())
+            write_file(folder.path / CONFIG, public(cfg.dump()))
             folder.drop_metrics_from(solver.iteration)
         _Loop(job, solver, folder).run()
 

@@ -16,6 +16,9 @@ _ARRAYS = {
     "metres": (float, (2,)),
     "length_m": (float, ()),
     "heading_deg": (float, ()),
+    "shore_km": (float, ()),
+    "surroundings": (float, (2,)),
+    "times": (str, ()),
 }
 
 
@@ -33,8 +36,11 @@ class Detections:
         corners: (M, 4, 2) the same for the corners of each box.
         metres: (M, 2) the width and height of each box on the ground.
         heading_deg: (M,) of each hull's axis, clockwise from true north, from 0 to 180.
+        shore_km: (M,) to the built-in shoreline. It is 0 in water that the shoreline lacks.
+        surroundings: (M, 2) the share of water beside each ship, and the relief around it.
+        times: (M,) when the radar saw each object, in ISO 8601.
         units: how the pixels were read.
-        time: of the acquisition, in ISO 8601.
+        time: the start of the acquisition.
     """
 
     boxes: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
@@ -46,6 +52,9 @@ class Detections:
     metres: np.ndarray | None = None
     length_m: np.ndarray | None = None
     heading_deg: np.ndarray | None = None
+    shore_km: np.ndarray | None = None
+    surroundings: np.ndarray | None = None
+    times: np.ndarray | None = None
     image: str = ""
     width: int = 0
     height: int = 0

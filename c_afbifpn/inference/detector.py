@@ -11,24 +11,33 @@ import numpy as np
 from tqdm import tqdm
 
 from ..errors import UserError
+from ..maritime.ships import check_resolution, keep_ships
+from ..maritime.surroundings import surroundings
+from ..maritime.water import water_heights
 from ..prefetch import prefetch
 from ..scenes.raster import Window
 from ..scenes.resizing import resize, resize_factor
+from ..scenes.scaling import SPECKLE
 from ..scenes.scene import Scene, Source, open_scene
+from ..scenes.speckle_rule import SpeckleScaling
 from ..scenes.sweep import sweep
 from .description import Description
 from .detections import Detections
 from .engines import open_engine
 from .measuring import measure
 from .tiling import SECOND_LOOK_SCORE, detect_in_tiles
-from .views import choose_zoom, views_of
+from .views import View, choose_zoom, views_of
 
 if TYPE_CHECKING:
-    from ..maritime.land_mask import LandMask
+    from ..maritime.scope import Scope
 
 TILE, OVERLAP = 1024, 96
 MIN_TILE, MAX_TILE = 128, 4096
 MAX_PHOTO_PIXELS = 250_000_000
+MASK_RADIUS = 150.0  # metres, which covers a platform or a turbine and its sidelobes
+
+type Masks = str | Path | Sequence[str | Path] | None
+type AreaSource = str | Path | Sequence[float] | None
 
 
 class Detector:
@@ -61,7 +70,7 @@ class Detector:
                 f"The tile must be from {MIN_TILE} to {MAX_TILE} pixels and the overlap at most "
                 f"half of it, not {tile} and {overlap}."
             )
-        self.engine = open_engine(model, engine, device, 1.0 if threshold is None else threshold)
+        self.engine = open_engine(model, engine, device, threshold)
         self.model = self.engine.description
         self.threshold = self.model.threshold if threshold is None else threshold
         self.tile, self.overlap, self.progress = tile, overlap, progress
@@ -74,33 +83,47 @@ class Detector:
         source: Source,
         band: int | str | None = None,
         units: str = "auto",
-        land_mask: str | Path | None = None,
+        land_mask: Masks = None,
         pixel_size: float | None = None,
+        area: AreaSource = None,
+        mask_radius: float = MASK_RADIUS,
     ) -> Detections:
         """The detections, best first.
 
         Args:
-            source: a path, or an array of shape (H, W) or (H, W, bands), with colour as RGB.
-            band: its number from 1, or a polarisation such as "VH". None prefers VV or HH.
+            source: a path or URL, or an array of shape (H, W) or (H, W, bands), with colour as RGB.
+            band: its number from 1, or a polarisation such as "VH". None uses the backscatter.
             units: "amplitude", "power", "db" or "auto".
-            land_mask: a file of polygons, or a raster in which land is not zero.
+            land_mask: one or more files of polygons or points, or rasters whose land is not zero.
             pixel_size: in metres, for an input with no georeferencing.
+            area: a file of polygons, or (west, south, east, north) in degrees, to search alone.
+            mask_radius: the metres around a mask's points, where they have no `radius` field.
         """
         with open_scene(source, self.colour, band, units, self.rule, pixel_size) as scene:
-            return self.detect(scene, land_mask)
+            return self.detect(scene, land_mask, area, mask_radius)
 
-    def detect(self, scene: Scene, land_mask: str | Path | None = None) -> Detections:
+    def detect(
+        self,
+        scene: Scene,
+        land_mask: Masks = None,
+        area: AreaSource = None,
+        mask_radius: float = MASK_RADIUS,
+    ) -> Detections:
         """The same for a scene that is already open."""
+        masks = [land_mask] if isinstance(land_mask, str | Path) else list(land_mask or ())
+        if self.model.finds_ships:
+            check_resolution(scene)
         with ExitStack() as stack:
-            land = None
-            if land_mask is not None:
-                from ..maritime.land_mask import open_land_mask  # It is slow to import.
+            scope = None
+            if masks or area is not None:
+                from ..maritime.scope import open_scope  # It is slow to import.
 
-                land = stack.enter_context(open_land_mask(land_mask, scene))
-            found = self._in_photo(scene) if self.colour else self._in_tiles(scene, land)
+                scope = stack.enter_context(open_scope(scene, masks, area, mask_radius))
+            found = self._in_photo(scene) if self.colour else self._in_tiles(scene, scope)
             found = found[found.scores >= self.threshold]
-            if land is not None:
-                found = found[~land.contains(found.middles)]
+            if self.model.finds_ships and scene.place and len(scene.place.terrain) and len(found):
+                scene.place.water_height = water_heights(scene.place)
+            found = found if scope is None else found[scope.holds(found.middles)]
         found = replace(
             found[np.argsort(-found.scores, kind="stable")],
             image=scene.name,
@@ -108,13 +131,13 @@ class Detector:
             height=scene.raster.height,
             units=scene.reading,
             class_names=self.class_names,
-            time=scene.time,
         )
         if not self.model.measures_hulls:
             found.hulls = None
         elif not len(found):
             found.hulls = np.zeros((0, 2))
-        return measure(found, scene)
+        found = measure(found, scene)
+        return keep_ships(found) if self.model.finds_ships else found
 
     def _in_photo(self, scene: Scene) -> Detections:
         width, height = scene.raster.width, scene.raster.height
@@ -124,29 +147,37 @@ class Detector:
         pixels = resize(scene.pixels((0, 0, width, height)), resize_factor(height, width, *limits))
         return self.engine([pixels])[0].moved(np.divide([width, height], pixels.shape[1::-1]))
 
-    def _in_tiles(self, scene: Scene, land: "LandMask | None") -> Detections:
+    def _in_tiles(self, scene: Scene, scope: "Scope | None") -> Detections:
         width, height, engine = scene.raster.width, scene.raster.height, self.engine
         zoom = choose_zoom(scene.pixel_metres, self.model.setting("INPUT.PIXEL_METRES"))
         tile = min(round(self.tile / zoom.max()), max(self.tile, MAX_TILE // 2))
         overlap = min(round(self.overlap / zoom.max()), tile // 4 if zoom.max() < 1 else tile)
         large, floor = max(width, height) > tile, min(self.threshold, SECOND_LOOK_SCORE)
         screened = large and self.model.finds_ships
+        scene.scalings  # noqa: B018  Fitted now: only this thread may read the file.
 
-        def search(tiles: Sequence[tuple[Window, np.ndarray]]) -> list[Detections]:
-            views = [views_of(raw, window, scene.scaling, zoom, screened) for window, raw in tiles]
+        def settle(view: View, found: Detections) -> Detections:
+            found = found[found.scores >= floor]
+            if self.model.finds_ships and scene.place and len(found):
+                grey = (
+                    view.pixels
+                    if self.rule == SPECKLE
+                    else SpeckleScaling("8-bit").apply(view.pixels)
+                )
+                found.surroundings = surroundings(grey[..., 0], found.boxes)
+            return view.place(found)
+
+        def search(tiles: Sequence[tuple[Window, Sequence[np.ndarray]]]) -> list[Detections]:
+            views = [views_of(scene, window, raws, zoom, screened) for window, raws in tiles]
             answers = iter(engine([view.pixels for own in views for view in own]))
-            placed = [
-                [v.place(f[f.scores >= floor]) for v, f in zip(own, answers, strict=False)]
-                for own in views
-            ]
-            return list(map(Detections.join, placed))
+            return [Detections.join([settle(view, next(answers)) for view in own]) for own in views]
 
         def detect(windows: Sequence[Window]) -> Iterator[Detections]:
-            wet = [window for window in windows if not (land and land.covers(window))]
-            tiles = zip(wet, sweep(scene.raster, wet), strict=True)
-            batches = batched(tiles, engine.batch, strict=False)
+            wanted = [window for window in windows if scope is None or scope.searches(window)]
+            raws = zip(*(sweep(raster, wanted) for raster in scene.rasters), strict=True)
+            batches = batched(zip(wanted, raws, strict=True), engine.batch, strict=False)
             results = prefetch(search, batches, engine.streams * large, 4 * engine.streams)
-            found, searched = (one for batch in results for one in batch), set(wet)
+            found, searched = (one for batch in results for one in batch), set(wanted)
             bar.total += len(windows)
             for window in windows:
                 yield next(found) if window in searched else Detections()

@@ -38,9 +38,9 @@ def locate_model(model: str | Path | None) -> str:
 
 
 def open_engine(
-    model: str | Path | Description | None, name: str, device: str | None, min_score: float
+    model: str | Path | Description | None, name: str, device: str | None, min_score: float | None
 ) -> Engine:
-    """It reports boxes from the config's lowest score, or from `min_score` where it can."""
+    """It reports at least the boxes from `min_score` up. None is the model's threshold."""
     if name not in ENGINES or (name.startswith("openvino") and device not in (None, "cpu")):
         raise UserError(f"The engine is '{name}'. Use auto or torch, or on a CPU one of {ENGINES}.")
     source = model if isinstance(model, Description) else locate_model(model)
@@ -51,11 +51,11 @@ def open_engine(
                 raise UserError(
                     f"{path} is ONNX, which runs on a CPU in OpenVINO. Give the weights."
                 )
-            return _openvino(path)
+            return _openvino(path, min_score)
         twin = TRAINED / f"{path.stem}{'' if name == 'openvino' else '.int8'}.onnx"
         on_torch = on_torch or (name == "auto" and device is None and _has_gpu())
         if source.startswith(ZOO_PREFIX) and twin.is_file() and not on_torch:
-            return _openvino(twin)
+            return _openvino(twin, min_score)
         need_detectron2(f"{path.name}, unlike an ONNX file from `c-afbifpn export`,")
 
     from ..engine.torch_engine import TorchEngine
@@ -63,17 +63,17 @@ def open_engine(
 
     weights = source if isinstance(source, Weights) else read_weights(str(source))
     if not name.startswith("openvino"):
-        return TorchEngine(weights, device, min_score)
+        return TorchEngine(weights, device, weights.threshold if min_score is None else min_score)
 
     from ..engine.export import exported_once
 
-    return _openvino(exported_once(weights, int8=name.endswith("int8")))
+    return _openvino(exported_once(weights, int8=name.endswith("int8")), min_score)
 
 
-def _openvino(path: Path) -> Engine:
+def _openvino(path: Path, min_score: float | None) -> Engine:
     from .openvino_engine import OpenVinoEngine  # Only here, because it is slow to import.
 
-    return OpenVinoEngine(path)
+    return OpenVinoEngine(path, min_score)
 
 
 def _has_gpu() -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import UserError
 from ..runtime import cores
-from .description import KEY, Description, parse_header
+from .description import KEY, MIN_SCORE, Description, parse_header
 from .detections import Detections
 
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # Importing openvino would report to its makers.
@@ -21,7 +21,8 @@ MAX_STREAMS = 8  # Each holds a tile's maps, about 60 MB.
 class OpenVinoEngine:
     batch = 1
 
-    def __init__(self, path: Path, content: bytes | None = None) -> None:
+    def __init__(self, path: Path, min_score: float | None, content: bytes | None = None) -> None:
+        """A `min_score` of None is the model's threshold. `content` stands in for the file's."""
         core = ov.Core()
         try:
             # From bytes, a graph cannot name other files as its weights.
@@ -35,6 +36,10 @@ class OpenVinoEngine:
                 f"{path} is damaged, or lacks the description that `c-afbifpn export` gives an "
                 "ONNX file. Export the model again."
             ) from None
+        for node in model.get_ops():
+            if node.get_friendly_name() == MIN_SCORE:
+                least = self.description.threshold if min_score is None else min_score
+                node.output(0).replace(ov.op.Constant(np.array(least, np.float32)).output(0))
         self._channels = 3 if self.description.setting("INPUT.MODALITY") == "photo" else 1
         model.reshape([-1, -1, self._channels])
         self.streams = min(cores(), MAX_STREAMS)
@@ -45,6 +50,8 @@ class OpenVinoEngine:
             "ENABLE_CPU_PINNING": False,
         }
         self._compiled, self._threads = core.compile_model(model, "CPU", options), threading.local()
+        # Two threads that both make a process's first call can deadlock in OpenVINO's bindings.
+        self([np.zeros((32, 32, 1), np.uint8)])
 
     def __call__(self, tiles: Sequence[np.ndarray]) -> list[Detections]:
         if not hasattr(self._threads, "request"):

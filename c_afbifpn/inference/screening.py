@@ -1,14 +1,18 @@
 """Finds the parts of a tile that hold anything brighter than speckle. Most of a scene has none."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from ..scenes.raster import Window
 from ..scenes.speckle_rule import SPREAD, Background, SpeckleScaling
 
-# The least contrast of a mean of n x n pixels. Speckle seldom reaches it in a megapixel, and all
-# but one in 300 of the ships in the training sets do.
+# The least contrast of a mean of n x n pixels. All but about one in 200 of the ships in the
+# training sets reach it.
 CONTRAST = {2: 1.9, 4: 1.25}
+ABOVE_NEIGHBOURS = 0.85  # It must also stand this far above the peaks around it,
+ANYWHERE = 0.75  # unless it is this much brighter still.
 CELL = 16  # pixels
 MARGIN = 48  # of the model's pixels, around what is bright
 SIDES = (192, 384, 640)  # of a part. Each new shape takes an engine time to prepare for.
@@ -16,11 +20,11 @@ WORTHWHILE = 0.7  # Parts that add up to more of a tile than this give way to th
 
 
 def screen(
-    pixels: np.ndarray, scaling: SpeckleScaling, sea: Background, zoom: float
+    bands: Sequence[tuple[np.ndarray, SpeckleScaling, Background]], zoom: float
 ) -> list[tuple[Window, Window]]:
-    """Windows of (H, W) `pixels` to search, each with the part of it that no other answers for."""
-    height, width = pixels.shape
-    bright = _bright_cells(pixels, scaling, sea, 2 if zoom > 1.5 else 4)
+    """Windows of the bands' (H, W) pixels to search, each with the part that it answers for."""
+    height, width = bands[0][0].shape
+    bright = np.max([_bright_cells(*band, 2 if zoom > 1.5 else 4) for band in bands], axis=0)
     reach = 2 * int(np.ceil(MARGIN / zoom / CELL)) + 1
     owned = _apart(cv2.dilate(bright, np.ones((reach, reach), np.uint8))) * CELL
     size, sides = np.array([width, height]), np.rint([*np.divide(SIDES, zoom), np.inf])
@@ -44,8 +48,12 @@ def _bright_cells(
     step = CELL // n
     peaks = np.fmax.reduce(means.reshape(-1, step, means.shape[1]), axis=1)
     peaks = np.fmax.reduce(np.ascontiguousarray(peaks.T).reshape(-1, step, len(peaks)), axis=1).T
-    limits = sea.at(sea.level + sea.spread * (CONTRAST[n] / SPREAD), 0, 0, peaks.shape, CELL)
-    return (scaling.logarithm(peaks) > limits).astype(np.uint8)
+    level, spread = (sea.at(grid, 0, 0, peaks.shape, CELL) for grid in (sea.level, sea.spread))
+    contrast = np.fmax((scaling.logarithm(peaks) - level) * (SPREAD / spread), 0)
+    # Wind, and speckle with a coarse grain, lift the peaks of many cells together.
+    standing = contrast - cv2.medianBlur(contrast, 5) > ABOVE_NEIGHBOURS
+    least = CONTRAST[n]
+    return ((contrast > least + ANYWHERE) | ((contrast > least) & standing)).astype(np.uint8)
 
 
 def _apart(cells: np.ndarray) -> np.ndarray:

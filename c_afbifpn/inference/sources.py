@@ -2,25 +2,24 @@
 
 import hashlib
 import logging
-import os
+import re
 import shutil
+from base64 import b64encode
 from http.client import HTTPException
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import urlopen
+from urllib.parse import unquote, urlsplit
+from urllib.request import Request, urlopen
 
 from ..atomic import replacing
+from ..cache import cache_folder
 from ..config_text import CONFIGS, zoo_config
 from ..errors import UserError
+from ..urls import public
 
 TRAINED = Path(__file__).parents[1] / "trained"
 ZOO_PREFIX = "c_afbifpn://"
 _DETECTRON2_URL = "https://dl.fbaipublicfiles.com/detectron2/"
 _OFFLINE = "Check the name and the network, or download the file elsewhere and give its path."
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "c_afbifpn")
 
 
 def digest(path: Path) -> str:
@@ -47,7 +46,9 @@ def fetch(source: str) -> Path:
     if source.startswith(("https://", "detectron2://")):
         return _download(source.replace("detectron2://", _DETECTRON2_URL, 1))
     if source.startswith("http://"):
-        raise UserError(f"{source} is not encrypted. Use https, or download it and give its path.")
+        raise UserError(
+            f"{public(source)} is not encrypted. Use https, or download it and give its path."
+        )
     shipped = source.startswith(ZOO_PREFIX)
     path = TRAINED / source.removeprefix(ZOO_PREFIX) if shipped else Path(source).expanduser()
     if not path.is_file():
@@ -58,17 +59,24 @@ def fetch(source: str) -> Path:
 def _from_hub(source: str) -> Path:
     import huggingface_hub  # Only here, because it slows the start of every command.
 
-    parts = source.removeprefix("hf://").split("/", 2)
+    # The hub's own form is hf://owner/repo@revision/file. Many put the revision last.
+    pinned = re.search(r"@([^/]+)", source)
+    revision = unquote(pinned[1]) if pinned else None
+    parts = re.sub(r"@[^/]+", "", source, count=1).removeprefix("hf://").split("/", 2)
     if len(parts) < 3:
         raise UserError(f"{source} does not have the form hf://owner/repo/file.")
     repo, name = "/".join(parts[:2]), parts[2]
     huggingface_hub.logging.set_verbosity(logging.ERROR)
     try:
         # The client retries a dead network for half a minute, and this probe does not.
-        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(repo, name), timeout=5)
-        return Path(huggingface_hub.hf_hub_download(repo, name))
+        huggingface_hub.get_hf_file_metadata(
+            huggingface_hub.hf_hub_url(repo, name, revision=revision), timeout=5
+        )
+        return Path(huggingface_hub.hf_hub_download(repo, name, revision=revision))
     except Exception as error:  # Its errors share no base class.
-        if isinstance(cached := huggingface_hub.try_to_load_from_cache(repo, name), str):
+        if isinstance(
+            cached := huggingface_hub.try_to_load_from_cache(repo, name, revision=revision), str
+        ):
             return Path(cached)
         reason = str(error).strip().partition("\n")[0]
         raise UserError(f"Could not download {source} ({reason}). {_OFFLINE}") from None
@@ -78,9 +86,16 @@ def _download(url: str) -> Path:
     key = hashlib.sha256(url.encode()).hexdigest()[:24]
     path = cache_folder() / "downloads" / (key + Path(urlsplit(url).path).suffix)
     if not path.is_file():
+        parts = urlsplit(url)
+        login, _, host = parts.netloc.rpartition("@")
+        request = Request(parts._replace(netloc=host).geturl())
+        if login:
+            request.add_unredirected_header(
+                "Authorization", f"Basic {b64encode(unquote(login).encode()).decode()}"
+            )
         try:
             with (
-                urlopen(url, timeout=10) as reply,
+                urlopen(request, timeout=10) as reply,
                 replacing(path) as part,
                 part.open("wb") as file,
             ):
@@ -88,6 +103,5 @@ def _download(url: str) -> Path:
                 if reply.length:
                     raise HTTPException("the download was cut short")
         except (OSError, HTTPException) as error:
-            shown = url.partition("?")[0]  # A query may hold a token.
-            raise UserError(f"Could not download {shown} ({error}). {_OFFLINE}") from None
+            raise UserError(f"Could not download {public(url)} ({error}). {_OFFLINE}") from None
     return path

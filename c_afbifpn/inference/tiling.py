@@ -18,13 +18,16 @@ SECOND_LOOK_SCORE = 0.15
 
 
 def tile_windows(width: int, height: int, tile: int, overlap: int) -> list[Window]:
-    """Windows of one size, in reading order. The last of a row or column is shifted inward."""
+    """The fewest windows, in reading order, all of the least size that covers the scene."""
 
-    def starts(side: int) -> list[int]:
-        return [*range(0, side - tile, tile - overlap), max(side - tile, 0)]
+    def spans(side: int) -> list[tuple[int, int]]:
+        count = max(-(-(side - overlap) // (tile - overlap)), 1)
+        size = -(-(side + (count - 1) * overlap) // count)
+        return [
+            (start := min(i * (size - overlap), side - size), start + size) for i in range(count)
+        ]
 
-    wide, high = min(tile, width), min(tile, height)
-    return [(x, y, x + wide, y + high) for y in starts(height) for x in starts(width)]
+    return [(x0, y0, x1, y1) for y0, y1 in spans(height) for x0, x1 in spans(width)]
 
 
 def detect_in_tiles(

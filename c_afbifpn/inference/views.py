@@ -1,12 +1,14 @@
 """From a tile of a file's pixels to what an engine sees of it, and from its answers back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import cv2
 import numpy as np
 
 from ..scenes.raster import Window
-from ..scenes.scaling import Scaling
+from ..scenes.scene import Scene
 from ..scenes.speckle_rule import SpeckleScaling
 from .detections import Detections
 from .screening import screen
@@ -51,20 +53,22 @@ def choose_zoom(metres: np.ndarray | None, known: tuple[float, ...]) -> np.ndarr
 
 
 def views_of(
-    raw: np.ndarray, window: Window, scaling: Scaling, zoom: np.ndarray, screened: bool
+    scene: Scene, window: Window, raws: Sequence[np.ndarray], zoom: np.ndarray, screened: bool
 ) -> list[View]:
-    """`raw` is (H, W, 1), as `window` was read. `screened` leaves out the empty sea."""
-    origin, whole = np.tile(window[:2], 2), (0, 0, raw.shape[1], raw.shape[0])
-    if not isinstance(scaling, SpeckleScaling):
-        parts = [(scaling.apply(raw), whole, whole)]
-    elif sea := scaling.background(raw := scaling.without_fill(raw[..., 0]), zoom.min()):
-        places = screen(raw, scaling, sea, zoom.min()) if screened else [(whole, whole)]
-        parts = [
-            (scaling.grey(raw[y0:y1, x0:x1], sea, x0, y0)[..., None], (x0, y0, x1, y1), owned)
-            for (x0, y0, x1, y1), owned in places
-        ]
-    else:
-        parts = []
+    """`raws` are `window` as read from each raster. `screened` leaves out the empty sea."""
+    origin, whole = np.tile(window[:2], 2), (0, 0, raws[0].shape[1], raws[0].shape[0])
+    bands, parts = [], []
+    for raster, scaling, raw in zip(scene.rasters, scene.scalings, raws, strict=True):
+        raw = raster.without_white_fill(raw)
+        if not isinstance(scaling, SpeckleScaling):
+            parts.append((scaling.apply(raw), whole, whole))
+        elif sea := scaling.background(plane := scaling.without_fill(raw[..., 0]), zoom.min()):
+            bands.append((plane, scaling, sea))
+    places = screen(bands, zoom.min()) if bands and screened else [(whole, whole)] * bool(bands)
+    for (x0, y0, x1, y1), owned in places:
+        greys = [scaling.grey(plane[y0:y1, x0:x1], sea, x0, y0) for plane, scaling, sea in bands]
+        # A ship may stand out in either polarisation.
+        parts.append((reduce(np.maximum, greys)[..., None], (x0, y0, x1, y1), owned))
     return [
         View(_zoomed(pixels, zoom), origin + place, origin + owned)
         for pixels, place, owned in parts

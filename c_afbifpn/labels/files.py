@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from ..scenes.raster import IMAGE_SUFFIXES
+from ..scenes.opening import IMAGE_SUFFIXES
 
 WHOLE = "all"  # the name of the split of a folder that has no splits
 MAX_FILE_BYTES = 2 << 30

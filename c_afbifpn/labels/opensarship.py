@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..scenes.raster import open_gdal
+from ..scenes.opening import open_gdal
 from .files import Box, LabelledImage, Split, finite, read_lines
 
 PIXEL_METRES = 10.0

@@ -1,4 +1,4 @@
-"""`ShipDetector`: a cheap pass over all pixels finds candidates, and a second network measures them."""
+"""`ShipDetector`: a cheap pass finds candidates, and a second network measures them."""
 
 from typing import Any
 
@@ -21,8 +21,8 @@ TRAINING_CANDIDATES = 40  # in each image
 class ShipDetector(nn.Module):
     """Takes and gives what `GeneralizedRCNN` does, and also `pred_hulls`.
 
-    It reads the first channel alone. The hulls are (M, 2) vectors along each object, of its length in pixels. They are learnt from
-    `gt_hulls`, where the loader gives them.
+    It reads the first channel alone. The hulls are (M, 2) vectors along each object, of its length in
+    pixels. They are learnt from `gt_hulls`, where the loader gives them.
     """
 
     @configurable
@@ -70,9 +70,11 @@ class ShipDetector(nn.Module):
             return self._losses(
                 images, output, [x["instances"].to(self.device) for x in batched_inputs]
             )
-        results = []
+        results, floor = [], images.new_tensor(self.test_score_thresh)
         for i, (item, size) in enumerate(zip(batched_inputs, batch.image_sizes, strict=True)):
-            boxes, scores, classes, hulls = self.measure(images[i : i + 1], output[i : i + 1])
+            boxes, scores, classes, hulls = self.measure(
+                images[i : i + 1], output[i : i + 1], floor
+            )
             height, width = item.get("height", size[0]), item.get("width", size[1])
             hulls = hulls * hulls.new_tensor([width / size[1], height / size[0]])
             fields = {"scores": scores, "pred_classes": classes, "pred_hulls": hulls}
@@ -84,9 +86,14 @@ class ShipDetector(nn.Module):
         """(N, 1, H, W) greys in `GREY_UNIT`, padded with zeros -> the first stage's map."""
         return self.finder(self.backbone(images)[self.level])
 
-    def measure(self, image: Tensor, output: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """One image and its map -> boxes, scores, classes and hulls, best first."""
-        boxes, first = self.finder.candidates(output, self.candidate_score, 2 * self.max_detections)
+    def measure(self, image: Tensor, output: Tensor, min_score: Tensor) -> tuple[Tensor, ...]:
+        """One image and its map -> boxes, scores, classes and hulls, best first.
+
+        A score is at most the root of the first stage's. So a caller who wants none under
+        `min_score` spares the second stage most candidates, and loses nothing.
+        """
+        least = min_score.square().clamp(min=self.candidate_score)
+        boxes, first = self.finder.candidates(output, least, 2 * self.max_detections)
         # Spare candidates, which score 0, keep the batch from being empty, and its sizes few.
         spare = CROP_BATCH - first.shape[0] % CROP_BATCH
         boxes, first = (torch.cat([x, x.new_zeros(spare, *x.shape[1:])]) for x in (boxes, first))

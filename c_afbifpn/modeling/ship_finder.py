@@ -54,10 +54,12 @@ class Finder(nn.Module):
         centres = centres + values[:, 1:3] * half
         return torch.cat([centres - half, centres + half], dim=1)
 
-    def candidates(self, output: Tensor, min_score: float, limit: int) -> tuple[Tensor, Tensor]:
+    def candidates(
+        self, output: Tensor, min_score: Tensor | float, limit: int
+    ) -> tuple[Tensor, Tensor]:
         """One image's (1, 5, H, W) -> at most `limit` boxes at its peaks and their scores."""
         logits = output[:, :1]
-        peaks = (logits >= F.max_pool2d(logits, 3, 1, 1)) & (logits > -math.log(1 / min_score - 1))
+        peaks = (logits >= F.max_pool2d(logits, 3, 1, 1)) & (logits.sigmoid() > min_score)
         cells = peaks.flatten().nonzero()[:, 0]
         values = output[0].flatten(1)[:, cells].T
         boxes = self._boxes(values, self._centres(cells, output.shape[3]))
@@ -65,7 +67,7 @@ class Finder(nn.Module):
         return boxes[keep], values[keep, 0].sigmoid()
 
     def losses(self, output: Tensor, targets: list[Instances]) -> dict[str, Tensor]:
-        """A cell's score learns the overlap of its own box: quality focal loss (Li et al., 2020)."""
+        """A score learns the overlap of its cell's box: quality focal loss (Li et al., 2020)."""
         values = output.flatten(2).transpose(1, 2)
         centres = self._centres(
             torch.arange(values.shape[1], device=output.device), output.shape[3]

@@ -8,6 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..inference.detections import Detections
+from ..scenes.opening import open_gdal
+from ..scenes.placing import side_files
+from ..urls import is_remote, public
+
+MAX_NESTING = 8  # of VRTs
 
 
 class Records:
@@ -18,8 +23,10 @@ class Records:
     def _path(self, scene: str) -> Path:
         return self.folder / f"{scene_key(scene)}.json"
 
-    def fingerprint(self, scene: str) -> str:
-        return _hash([*self.recipe, file_state(Path(scene)), file_state(Path(f"{scene}.aux.xml"))])
+    def fingerprint(self, files: Sequence[str]) -> str | None:
+        """None for a scene that could change unseen, as a remote one can."""
+        states = [file_state(path) for path in files]
+        return None if None in states else _hash([*self.recipe, states])
 
     def read(self, scene: str, fingerprint: str) -> Detections | None:
         with suppress(OSError, ValueError, KeyError, TypeError):
@@ -36,13 +43,27 @@ class Records:
 
 
 def scene_key(scene: str) -> str:
-    return _hash(os.path.abspath(scene))
+    return _hash(public(scene) if is_remote(scene) else os.path.abspath(scene))
 
 
-def file_state(path: Path) -> list[tuple[int, int]]:
-    """Sizes and times that change when the file, or a file in the folder, does."""
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [(file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
+def file_state(name: str, depth: int = 0) -> list[object] | None:
+    """Sizes and times that change with the file or folder, its side files, or a VRT's sources."""
+    if is_remote(name) or not os.path.exists(name) or depth > MAX_NESTING:
+        return None
+    path = Path(name).parent if Path(name).name == "manifest.safe" else Path(name)
+    files = sorted(path.rglob("*")) if path.is_dir() else [path, *side_files(path)]
+    files += (
+        path.absolute().parents[1].glob("annotation/*.xml")
+        if path.parent.name == "measurement"
+        else []
+    )
+    state: list[object] = [
+        (f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()
+    ]
+    if path.suffix.lower() == ".vrt":
+        with open_gdal(path) as dataset:
+            state += [file_state(source, depth + 1) for source in dataset.files[1:]]
+    return None if None in state else state
 
 
 def _hash(value: object) -> str:

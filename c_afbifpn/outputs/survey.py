@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from ..errors import UserError
 from ..inference import Detections, Detector
 from ..prefetch import prefetch
-from ..scenes.scene import PREVIEW_SUFFIX, open_scene
+from ..scenes.products import PREVIEW_SUFFIX, Files
+from ..scenes.scene import open_scene
+from ..urls import public
 from .preview import write_preview
 from .records import Records, scene_key
 from .writers import no_georeferencing
@@ -20,65 +23,65 @@ CHIP_BYTES = 2 << 20  # Files under this size are searched several at a time.
 
 @dataclass
 class Outcome:
-    scene: str
+    scene: Files
     found: Detections | UserError
     remembered: bool = False
 
 
 @dataclass
 class Survey:
-    """The last five fields are the options of `detect`."""
+    """`reading` are arguments of `open_scene`, and `scope` of `Detector.detect`."""
 
     detector: Detector
-    scenes: Sequence[str]
+    scenes: Sequence[Files]
     output: Path
     records: Records | None
-    band: str | None
-    units: str
-    pixel_size: float | None
-    land_mask: Path | None
+    reading: dict[str, Any]
+    scope: dict[str, Any]
     preview: bool
 
     def __post_init__(self) -> None:
-        self._stems = Counter(Path(name).stem.lower() for name in self.scenes)
+        self._stems = Counter(_stem(files).lower() for files in self.scenes)
 
-    def run(self, share: Sequence[str]) -> Iterator[Outcome]:
+    def run(self, share: Sequence[Files]) -> Iterator[Outcome]:
         streams = self.detector.engine.streams
-        for small, names in groupby(share, _is_chip):
-            yield from prefetch(
-                self._try, names, streams if small and len(share) > 1 else 0, streams
-            )
+        for small, scenes in groupby(share, _is_chip):
+            threads = streams if small and len(share) > 1 else 0
+            yield from prefetch(self._try, scenes, threads, streams)
 
-    def _try(self, name: str) -> Outcome:
+    def _try(self, files: Files) -> Outcome:
         try:
-            return self._search(name)
+            return self._search(files)
         except UserError as error:
-            return Outcome(name, error)
+            return Outcome(files, error)
 
-    def _search(self, name: str) -> Outcome:
-        detector, records = self.detector, self.records if os.path.exists(name) else None
-        fingerprint = records.fingerprint(name) if records else ""
-        found = records.read(name, fingerprint) if records else None
+    def _search(self, files: Files) -> Outcome:
+        detector, records, name = self.detector, self.records, files[0]
+        fingerprint = records.fingerprint(files) if records else None
+        found = records.read(name, fingerprint) if records and fingerprint else None
         remembered = found is not None
         if found is None or self.preview:
-            reading = self.band, self.units, detector.rule, self.pixel_size
-            with open_scene(name, detector.colour, *reading) as scene:
+            with open_scene(files, detector.colour, rule=detector.rule, **self.reading) as scene:
                 if scene.place is None and self.output.suffix.lower() == ".geojson":
-                    raise no_georeferencing(name)
+                    raise no_georeferencing(scene.name)
                 if found is None:
-                    found = detector.detect(scene, self.land_mask)
-                    if records:
+                    found = detector.detect(scene, **self.scope)
+                    if records and fingerprint:
                         records.write(name, fingerprint, found)
                 if self.preview:
-                    write_preview(scene, found, *self._pictures(name))
-        return Outcome(name, found, remembered)
+                    write_preview(scene, found, *self._pictures(files))
+        return Outcome(files, found, remembered)
 
-    def _pictures(self, name: str) -> tuple[Path, Path]:
-        stem = Path(name).stem
-        stem = stem if self._stems[stem.lower()] == 1 else f"{stem}-{scene_key(name)[:8]}"
+    def _pictures(self, files: Files) -> tuple[Path, Path]:
+        stem = _stem(files)
+        stem = stem if self._stems[stem.lower()] == 1 else f"{stem}-{scene_key(files[0])[:8]}"
         folder = self.output.with_name(self.output.stem + PREVIEW_SUFFIX)
         return folder / f"{stem}.scene.png", folder / f"{stem}.crops.png"
 
 
-def _is_chip(name: str) -> bool:
-    return os.path.isfile(name) and os.path.getsize(name) < CHIP_BYTES
+def _stem(files: Files) -> str:
+    return Path(public(files[0])).stem
+
+
+def _is_chip(files: Files) -> bool:
+    return os.path.isfile(files[0]) and os.path.getsize(files[0]) < CHIP_BYTES

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from ..inference import Detections
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
-ON_THE_GROUND = ("lon", "lat", "width_m", "height_m", "time", "length_m", "heading_deg")
+ON_THE_GROUND = ("lon", "lat", "width_m", "height_m", "time", "length_m", "heading_deg", "shore_km")
 COLUMNS = ("image", "class", "score", *CORNERS, *ON_THE_GROUND)
+GENERATOR = {"description": "Detections by c-afbifpn"}
 DEGREE_DIGITS = 7  # about a centimetre
 
 
@@ -37,9 +38,10 @@ def _rows(found: Detections) -> Iterator[dict[str, Any]]:
         *rounded(found.boxes, 2, 4),
         *rounded(found.centres, DEGREE_DIGITS, 2),
         *rounded(found.metres, 1, 2),
-        [found.time] * len(found),
+        [found.time] * len(found) if found.times is None else found.times.tolist(),
         *rounded(found.length_m, 1),
         *rounded(headings, 1),
+        *rounded(found.shore_km, 2),
     ]
     return (dict(zip(COLUMNS, row, strict=True)) for row in zip(*columns, strict=True))
 
@@ -119,7 +121,12 @@ def _coco(results: Sequence[Detections]) -> str:
                 annotation | {k: row[k] for k in ON_THE_GROUND if row[k] is not None}
             )
     categories = [{"id": i, "name": name} for name, i in ids.items()]
-    content = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+    content = {
+        "info": GENERATOR,
+        "images": images,
+        "annotations": annotations,
+        "categories": categories,
+    }
     return json.dumps(content)
 
 

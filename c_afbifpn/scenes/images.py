@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .georeference import from_dataset
-from .raster import PILLOW_SUFFIXES, open_gdal, open_pillow, open_raster
+from .opening import PILLOW_SUFFIXES, open_gdal, open_pillow
+from .placing import find_place
+from .raster import open_raster
 from .scaling import BACKGROUND, fit_scaling
 
 
@@ -19,7 +20,9 @@ def read_image(
     """A whole image, upright, as uint8 (H, W, 1) or RGB (H, W, 3)."""
     with open_raster(path, colour, band) as raster:
         scaling = fit_scaling(raster, rule, units)
-        return scaling.apply(raster.read(0, 0, raster.width, raster.height))
+        return scaling.apply(
+            raster.without_white_fill(raster.read(0, 0, raster.width, raster.height))
+        )
 
 
 def pixel_size(path: str | Path) -> float | None:
@@ -27,13 +30,16 @@ def pixel_size(path: str | Path) -> float | None:
     if Path(path).suffix.lower() in PILLOW_SUFFIXES:
         return None
     with open_gdal(path) as dataset:
-        place, middle = from_dataset(dataset), (dataset.width / 2, dataset.height / 2)
+        place, middle = (
+            find_place(dataset, None, str(path)),
+            (dataset.width / 2, dataset.height / 2),
+        )
     return float(f"{place.pixel_metres(*middle).min():.3g}") if place else None
 
 
 def verify_image(path: str | Path) -> None:
     """Raise if the pixels cannot be decoded."""
-    with open_pillow(Path(path)) as image:
+    with open_pillow(path) as image:
         if image is not None:
             image.draft("L", (1, 1))  # A JPEG is then read whole, but decoded at an eighth.
             image.load()

@@ -1,31 +1,26 @@
 """Pixels from image files, GDAL rasters and arrays, read in windows."""
 
-import logging
-import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, ImageOps
 
 from ..errors import UserError
-from ..runtime import cores
+from ..urls import is_remote, public
+from .bands import backscatter_bands, named_band, stated_units
+from .fill import find_fill
+from .opening import open_gdal, open_pillow, unreadable
 
-PILLOW_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".gif", ".pgm", ".ppm"}
-IMAGE_SUFFIXES = PILLOW_SUFFIXES | {".tif", ".tiff", ".jp2"}
 Window = tuple[int, int, int, int]
 MAX_SIDE = 250_000
-_GDAL_OPTIONS = {
-    "GDAL_CACHEMAX": 64 << 20,  # The default is 5% of the machine's memory.
-    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
-    "GTIFF_DIRECT_IO": "YES",  # An uncompressed window is read alone, and not with its strips.
-}
-_UNIT_WORDS = {"db": r"db|decibels?", "power": r"power|intensity", "amplitude": r"amplitude"}
+_SAMPLE_SIDE = 256
 
 
 class Raster(ABC):
@@ -37,6 +32,8 @@ class Raster(ABC):
     eight_bit: bool
     integers: bool
     declared_units = "auto"
+    partner: "Raster | None" = None  # the other polarisation of the same file
+    white_fill = False  # The file's nodata is 255, as its brightest ships are.
     block = (1, 1)  # The height and width of what is stored together.
     itemsize = 4  # bytes in a pixel that is read
     packed = False  # A block is decoded whole, however little of it is read.
@@ -45,6 +42,12 @@ class Raster(ABC):
     @abstractmethod
     def read(self, x0: int, y0: int, x1: int, y1: int) -> np.ndarray:
         """(h, w, C): uint8 or uint16 with 0 for nodata, or else float32 with NaN for nodata."""
+
+    def without_white_fill(self, pixels: np.ndarray) -> np.ndarray:
+        """For a whole tile, and not for the slabs that it is read in, whose edges cut ships."""
+        if not self.white_fill:
+            return pixels
+        return pixels * ~find_fill((pixels == 255).all(2), pixels[..., 0] > 127)[..., None]
 
 
 def _as_pixels(values: np.ndarray, colour: bool) -> np.ndarray:
@@ -59,20 +62,11 @@ def _as_pixels(values: np.ndarray, colour: bool) -> np.ndarray:
         return np.ma.filled(values.astype(np.float32, copy=False), np.nan)
 
 
-def choose_bands(names: list[str], band: int | str | None, colour: bool, source: str) -> list[int]:
-    """0-based bands: `band`, or else the first three for `colour`, or else a co-polarised one."""
-
-    def named(word: str) -> list[int]:
-        pattern = rf"(?<![a-z]){re.escape(word)}(?![a-z])"
-        return [i for i, name in enumerate(names) if re.search(pattern, name, re.IGNORECASE)]
-
-    if band is None:
-        return [0, 1, 2] if colour and len(names) >= 3 else (named("vv") + named("hh") + [0])[:1]
-    found = [int(band) - 1] if str(band).isdecimal() else named(str(band))
-    if not found or not 0 <= found[0] < len(names):
-        choices = ", ".join(f"{i} {name}".strip() for i, name in enumerate(names, 1))
-        raise UserError(f"{source} has no band {band}. Its bands are: {choices}.")
-    return found[:1]
+def _middle(height: int, width: int) -> tuple[tuple[int, int], ...]:
+    starts = (max(side - _SAMPLE_SIDE, 0) // 2 for side in (height, width))
+    return tuple(
+        (at, min(at + _SAMPLE_SIDE, side)) for at, side in zip(starts, (height, width), strict=True)
+    )
 
 
 class ArrayRaster(Raster):
@@ -102,7 +96,13 @@ class ArrayRaster(Raster):
         self.array, self.colour = array, colour
         self.height, self.width, count = array.shape
         self.eight_bit, self.integers = array.dtype == np.uint8, array.dtype.kind != "f"
-        self.bands = choose_bands([""] * count, band, colour or self.eight_bit, name)
+        sample = array[*(slice(*span) for span in _middle(self.height, self.width))]
+        if band is not None:
+            self.bands = [named_band([""] * count, band, name)]
+        elif (colour or self.eight_bit) and count >= 3:
+            self.bands = [0, 1, 2]
+        else:
+            self.bands = backscatter_bands([""] * count, lambda i: sample[..., i])
 
     def read(self, x0: int, y0: int, x1: int, y1: int) -> np.ndarray:
         return _as_pixels(self.array[y0:y1, x0:x1, self.bands[0] : self.bands[-1] + 1], self.colour)
@@ -116,8 +116,8 @@ class GdalRaster(Raster):
         self.colour, self.sequential = colour, dataset.name.startswith("/vsizip/")
         if not dataset.count or max(self.height, self.width) > MAX_SIDE:
             raise UserError(
-                f"{dataset.name} has {dataset.count} bands of {self.width} x {self.height} pixels. "
-                f"Give a raster with at least one band and at most {MAX_SIDE:,} pixels a side."
+                f"{public(dataset.name)} has {dataset.count} bands of {self.width} x {self.height} "
+                f"pixels. Give a raster with a band, and at most {MAX_SIDE:,} pixels a side."
             )
         names = [
             description or dataset.tags(i).get("POLARISATION", "")
@@ -125,91 +125,72 @@ class GdalRaster(Raster):
         ]
         kinds = [kind.name for kind in dataset.colorinterp]
         picture = kinds[0] == "red" and dataset.dtypes[0] == "uint8" and not any(names)
-        bands = choose_bands(names, band, colour or picture, dataset.name)
+        if band is not None:
+            bands = [named_band(names, band, public(dataset.name))]
+        elif (colour or picture) and dataset.count >= 3:
+            bands = [0, 1, 2]
+        else:
+            sample = partial(self._read, window=_middle(self.height, self.width), masked=True)
+            chosen = backscatter_bands(names, lambda i: sample(i + 1))
+            bands = chosen[:1]
+            self.partner = GdalRaster(dataset, colour, chosen[1] + 1) if chosen[1:] else None
         first, self.indexes = bands[0], [i + 1 for i in bands]
         if dataset.count > 1 and len(bands) == 1:
             self.band_name = names[first] or str(first + 1)
-        self.scale, self.offset = dataset.scales[first], dataset.offsets[first]
-        plain = (self.scale, self.offset) == (1, 0)
-        self.palette = None
-        if kinds[first] == "palette":
-            entries = dataset.colormap(first + 1)
-            self.palette = np.array([entries[i][:3] for i in range(len(entries))], np.uint8)
-        self.eight_bit = self.palette is not None or (plain and dataset.dtypes[first] == "uint8")
-        self.block = dataset.block_shapes[first]
-        self.itemsize = {"uint8": 1, "uint16": 2}.get(dataset.dtypes[first], 4) if plain else 4
-        self.packed = self.sequential or dataset.driver != "GTiff" or bool(dataset.compression)
-        flags = {flag.name for flag in dataset.mask_flag_enums[first]}
-        self.nodata = dataset.nodatavals[first] if "nodata" in flags else None
-        self.masked = bool(flags & {"per_dataset", "alpha"})
-        self.integers = plain and not dataset.dtypes[first].startswith("float")
+        self._describe_values(first, kinds[first] == "palette")
         tags = {**dataset.tags(), **dataset.tags(first + 1)}
         hints = [value for key, value in tags.items() if key.lower() in ("unit", "units")]
-        words = " ".join([dataset.units[first] or "", names[first], *hints]).lower()
-        for units, pattern in _UNIT_WORDS.items():
-            if re.search(rf"(?<![a-z])({pattern})(?![a-z])", words):
-                self.declared_units = units
-                break
+        self.declared_units = stated_units(
+            " ".join([dataset.units[first] or "", names[first], *hints])
+        )
+
+    def _describe_values(self, band: int, indexed: bool) -> None:
+        dataset, kind = self.dataset, self.dataset.dtypes[band]
+        self.scale, self.offset = dataset.scales[band], dataset.offsets[band]
+        plain = (self.scale, self.offset) == (1, 0)
+        # GDAL may give such a file a palette too, which has only 8 bits.
+        self.inverted = "MINISWHITE" in dataset.tags(ns="IMAGE_STRUCTURE") and kind[0] == "u"
+        self.inverted &= "NBITS" not in dataset.tags(band + 1, ns="IMAGE_STRUCTURE")
+        self.palette = None
+        if indexed and not self.inverted:
+            entries = dataset.colormap(band + 1)
+            self.palette = np.zeros((1 << 16, 3), np.uint8)
+            self.palette[: len(entries)] = [entries[i][:3] for i in range(len(entries))]
+        self.eight_bit = self.palette is not None or (plain and kind == "uint8")
+        self.integers = plain and not kind.startswith("float")
+        self.block = dataset.block_shapes[band]
+        self.itemsize = {"uint8": 1, "uint16": 2}.get(kind, 4) if plain else 4
+        stored_plainly = dataset.driver == "GTiff" and not dataset.compression
+        self.packed = self.sequential or is_remote(dataset.name) or not stored_plainly
+        flags = {flag.name for flag in dataset.mask_flag_enums[band]}
+        self.masked = bool(flags & {"per_dataset", "alpha"})
+        self.nodata = dataset.nodatavals[band] if "nodata" in flags else None
+        if self.nodata == 255 and self.eight_bit and self.palette is None:
+            self.nodata, self.white_fill = None, True
+
+    def _read(self, indexes: Any, window: Any, masked: bool) -> np.ndarray:
+        try:
+            return self.dataset.read(indexes, window=window, masked=masked)
+        except (OSError, ValueError) as error:
+            raise unreadable(self.dataset.name, error.__cause__ or error) from None
 
     def read(self, x0: int, y0: int, x1: int, y1: int) -> np.ndarray:
-        try:
-            values = self.dataset.read(
-                self.indexes, window=((y0, y1), (x0, x1)), masked=self.masked
-            )
-        except OSError as error:
-            raise _unreadable(self.dataset.name, error.__cause__ or error) from None
-        values, nodata = values.transpose(1, 2, 0), self.nodata
+        values = self._read(self.indexes, ((y0, y1), (x0, x1)), self.masked).transpose(1, 2, 0)
         # GDAL would read the window a second time to find the nodata.
-        if nodata is not None and (missing := values == nodata).any():
+        if self.nodata is not None and (missing := values == self.nodata).any():
             values = np.ma.MaskedArray(values, missing)
+        values = ~values if self.inverted else values
         if self.palette is not None:
             values = self.palette[np.ma.getdata(values)[..., 0]] * ~np.ma.getmaskarray(values)
         elif (self.scale, self.offset) != (1, 0):
-            values = values * self.scale + self.offset
+            values = values * np.float32(self.scale) + np.float32(self.offset)
         return _as_pixels(values, self.colour)
-
-
-def _unreadable(path: str | Path, error: BaseException) -> UserError:
-    return UserError(f"{path} is damaged or is not an image ({error}). Replace or remove it.")
-
-
-@contextmanager
-def open_pillow(path: Path) -> Iterator[Image.Image | None]:
-    """None for a file that Pillow would clip to 8 bits, or that is too large to read whole."""
-    if path.suffix.lower() not in PILLOW_SUFFIXES:
-        yield None
-        return
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            image = Image.open(path)
-        with image:
-            deep = image.mode in ("I", "F") or any(";16" in str(tile[3]) for tile in image.tile)
-            yield None if deep and image.format != "BMP" else image
-    except Image.DecompressionBombError:
-        yield None
-    except (OSError, SyntaxError) as error:
-        raise _unreadable(path, error) from None
-
-
-@contextmanager
-def open_gdal(path: str | Path) -> Iterator[Any]:
-    import rasterio  # Only here, because it slows the start of every command.
-
-    logging.getLogger("rasterio").setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
-    with rasterio.Env(**_GDAL_OPTIONS, GDAL_NUM_THREADS=cores()):
-        try:
-            dataset = rasterio.open(path)
-        except OSError as error:
-            raise _unreadable(path, error) from None
-        with dataset:
-            yield dataset
 
 
 @contextmanager
 def open_raster(path: str | Path, colour: bool, band: int | str | None = None) -> Iterator[Raster]:
     """`colour` reads three or more bands as RGB, and not as polarisations."""
-    with open_pillow(Path(path)) as image:
+    with open_pillow(path) as image:
         if image is not None:
             mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
             with warnings.catch_warnings(action="ignore"):  # Palettes with transparency warn.

@@ -6,8 +6,9 @@ A model's config names its rule in `INPUT.SCALING`, and training and detection b
 import numpy as np
 
 from .background_rule import BLOCK, BackgroundScaling, fit_background
-from .raster import Raster
+from .raster import Raster, Window
 from .speckle_rule import SpeckleScaling, fit_speckle
+from .sweep import sweep
 
 UNITS = ("auto", "amplitude", "power", "db")
 BACKGROUND, SPECKLE = RULES = ("background-1", "speckle-1")
@@ -17,38 +18,60 @@ _STRIPS = 64
 _WINDOWS, _WINDOW_SIDE = 5, 192
 
 
-def fit_scaling(raster: Raster, rule: str = BACKGROUND, units: str = "auto") -> Scaling:
-    """From the whole image, or from an even sample of it if it is large."""
-    units = raster.declared_units if units == "auto" else units
-    if rule == SPECKLE:
-        return fit_speckle(_windows(raster), units, raster.integers)
-    if raster.eight_bit:
+def fit_scaling(
+    raster: Raster, rule: str = BACKGROUND, units: str = "auto", extent: Window | None = None
+) -> Scaling:
+    """From the whole image or `extent`, or from an even sample of it if it is large."""
+    if rule == BACKGROUND and raster.eight_bit:
         return BackgroundScaling("8-bit")
-    return fit_background(_strips(raster), units, raster.integers)
+    extent = extent or (0, 0, raster.width, raster.height)
+    samples = (_windows if rule == SPECKLE else _strips)(raster, extent)
+    if units == "auto" and not _contradicts(samples, raster.declared_units):
+        units = raster.declared_units
+    if rule == SPECKLE:
+        return fit_speckle([window[..., 0] for window in samples], units, raster.integers)
+    return fit_background(samples, units, raster.integers)
 
 
-def _windows(raster: Raster) -> list[np.ndarray]:
-    def spans(side: int) -> list[tuple[int, int]]:
-        if side <= _WINDOWS * _WINDOW_SIDE:
-            return [(0, side)]
-        centres = (np.arange(_WINDOWS) + 0.5) * side / _WINDOWS
-        return [(int(c), int(c) + _WINDOW_SIDE) for c in centres - _WINDOW_SIDE / 2]
+def _contradicts(samples: list[np.ndarray], units: str) -> bool:
+    """Whether the pixels cannot be in the units that their file states."""
+    if units == "auto":
+        return False
+    values = np.concatenate([sample[::4, ::4].ravel() for sample in samples]).astype(float)
+    values = values[np.isfinite(values)]
+    values = values[(values != 0) & (values != values.min(initial=np.inf))]  # fill
+    if not len(values):
+        return False
+    low, middle, high = np.quantile(values, [0.02, 0.5, 0.98])
+    # Speckle spans several dB. Amplitude and power are positive, but for noise taken off.
+    return bool(low > 0 and (high < 1.5 or middle > 100)) if units == "db" else bool(middle < -1)
 
+
+def _windows(raster: Raster, extent: Window) -> list[np.ndarray]:
+    def spans(first: int, last: int) -> list[tuple[int, int]]:
+        if last - first <= _WINDOWS * _WINDOW_SIDE:
+            return [(first, last)]
+        starts = first + (np.arange(_WINDOWS) + 0.5) * (last - first) / _WINDOWS - _WINDOW_SIDE / 2
+        return [(int(start), int(start) + _WINDOW_SIDE) for start in starts]
+
+    left, top, right, bottom = extent
     # To reach the last rows of a zipped file would unzip all of it.
-    rows = spans(min(raster.height, 1024) if raster.sequential else raster.height)
-    return [
-        raster.read(x0, y0, x1, y1)[..., 0] for y0, y1 in rows for x0, x1 in spans(raster.width)
-    ]
+    rows = spans(top, min(bottom, top + 1024) if raster.sequential else bottom)
+    return list(
+        sweep(raster, [(x0, y0, x1, y1) for y0, y1 in rows for x0, x1 in spans(left, right)])
+    )
 
 
-def _strips(raster: Raster) -> list[np.ndarray]:
+def _strips(raster: Raster, extent: Window) -> list[np.ndarray]:
     def starts(side: int) -> np.ndarray:
         blocks = -(-side // BLOCK)
         return np.linspace(0, blocks - 1, min(blocks, _STRIPS)).round().astype(int) * BLOCK
 
-    columns = (starts(raster.width)[:, None] + np.arange(BLOCK)).ravel()
-    columns = columns[columns < raster.width]
+    left, top, right, bottom = extent
+    columns = (starts(right - left)[:, None] + np.arange(BLOCK)).ravel()
     return [
-        raster.read(0, y, raster.width, min(y + BLOCK, raster.height))[:, columns].astype("f")
-        for y in starts(raster.height)
+        raster.read(left, y, right, min(y + BLOCK, bottom))[
+            :, columns[columns < right - left]
+        ].astype("f")
+        for y in top + starts(bottom - top)
     ]

@@ -1,56 +1,62 @@
-"""Opens what `detect` is given: an array, an image, a raster or a Sentinel-1 product."""
+"""Opens what `detect` is given: an array, an image, a raster or a product of several files."""
 
 import os
-import re
-import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import UserError
-from .georeference import Georeference, from_dataset
-from .raster import (
-    IMAGE_SUFFIXES,
-    ArrayRaster,
-    GdalRaster,
-    Raster,
-    Window,
-    choose_bands,
-    open_gdal,
-    open_raster,
-)
-from .scaling import BACKGROUND, UNITS, Scaling, fit_scaling
+from ..urls import is_remote, public
+from .bands import named_band
+from .georeference import Georeference
+from .opening import open_gdal
+from .placing import Timing, find_place, find_timing, side_files
+from .products import Files, polarisation, product_files, read_annotation
+from .raster import ArrayRaster, GdalRaster, Raster, Window, open_raster
+from .scaling import BACKGROUND, SPECKLE, UNITS, Scaling, fit_scaling
 
-Source = str | os.PathLike[str] | np.ndarray
-PREVIEW_SUFFIX = "_preview"
-_SCENE_SUFFIXES = IMAGE_SUFFIXES | {".zip", ".vrt", ".img", ".ntf", ".nitf"}
-# TIFFTAG_DATETIME is not among them: it tells when the file was made.
-_TIME_TAGS = r"ACQUISITION_?(START_?)?(DATE_?)?(TIME|DATE)|(SENSING|START)_?(START_?)?TIME"
+Source = str | os.PathLike[str] | np.ndarray | Files
 
 
 @dataclass
 class Scene:
+    """
+    Attributes:
+        rasters: one, or two polarisations of one size.
+        pixel_metres: (2,) on the ground, along x and y.
+        extent: the part that is searched, and that the scaling is fitted to. None is all.
+    """
+
     name: str
-    raster: Raster
-    scaling: Scaling
-    colour: bool
-    place: Georeference | None
-    time: str | None
-    pixel_metres: np.ndarray | None  # (2,) on the ground, along x and y
+    rasters: list[Raster]
+    rule: str
+    units: str
+    pixel_metres: np.ndarray | None
+    place: Georeference | None = None
+    timing: Timing | None = None
+    extent: Window | None = field(default=None, init=False)
+
+    @property
+    def raster(self) -> Raster:
+        return self.rasters[0]
+
+    @cached_property
+    def scalings(self) -> list[Scaling]:
+        return [fit_scaling(raster, self.rule, self.units, self.extent) for raster in self.rasters]
 
     @property
     def reading(self) -> str:
-        """The units and the band in use, in words."""
-        band = self.raster.band_name
-        return self.scaling.units + (f", band {band}" if band else "")
+        """The units and the bands in use, in words."""
+        bands = " + ".join(raster.band_name for raster in self.rasters)
+        return self.scalings[0].units + (f", band {bands}" if bands else "")
 
     def pixels(self, window: Window) -> np.ndarray:
-        """uint8 (h, w, 1 or 3), on the scale of the whole scene."""
-        return self.scaling.apply(self.raster.read(*window))
+        """uint8 (h, w, 1 or 3) of the first raster, as the model's rule scales them."""
+        return self.scalings[0].apply(self.raster.without_white_fill(self.raster.read(*window)))
 
 
 @contextmanager
@@ -65,93 +71,60 @@ def open_scene(
     """`pixel_size`, in metres, counts only where the file does not tell."""
     if pixel_size is not None and not 0.01 <= pixel_size <= 10_000:
         raise UserError(f"The pixel size is {pixel_size}. Give it in metres, from 0.01 to 10,000.")
-    metres = None if pixel_size is None else np.full(2, float(pixel_size))
     if units not in UNITS:
         raise UserError(f"The units '{units}' are unknown. Use one of: {', '.join(UNITS)}.")
+    metres = None if pixel_size is None else np.full(2, float(pixel_size))
     if isinstance(source, np.ndarray):
-        raster: Raster = ArrayRaster(source, colour, band)
-        yield Scene("array", raster, fit_scaling(raster, rule, units), colour, None, None, metres)
+        yield Scene("array", [ArrayRaster(source, colour, band)], rule, units, metres)
         return
-    name = path = os.fspath(source)
-    if "://" not in name and not name.startswith("/vsi") and not os.path.exists(name):
-        raise UserError(f"There is no file {name}.")
-    polarisation = ""
-    if Path(name).name == "manifest.safe":
-        path = str(Path(name).parent)
-    if os.path.isdir(path) or path.lower().endswith(".zip"):
-        path, polarisation = _measurement(Path(path), band)
-        band = None
+    given = source if isinstance(source, tuple) else (os.fspath(source),)
+    name, files = public(given[0]), _files(given)
+    named = len(files) > 1 or files != given
+    if named and band is not None and polarisation(files[0]):
+        files, band = (files[named_band(list(map(polarisation, files)), band, name)],), None
+    # Only `speckle-1` puts two polarisations on one scale.
+    count = 2 if rule == SPECKLE else 1
     with ExitStack() as stack:
-        raster = stack.enter_context(open_raster(path, colour, band))
-        raster.band_name = polarisation or raster.band_name
-        dataset = raster.dataset if isinstance(raster, GdalRaster) else None
-        if dataset is None and os.path.exists(f"{path}.aux.xml"):  # A PNG's or JPEG's CRS is there.
-            dataset = stack.enter_context(open_gdal(path))
-        place = from_dataset(dataset) if dataset else None
-        time = _acquisition_time(path, dataset.tags() if dataset else {})
-        metres = place.pixel_metres(raster.width / 2, raster.height / 2) if place else metres
-        yield Scene(name, raster, fit_scaling(raster, rule, units), colour, place, time, metres)
-
-
-def _measurement(product: Path, band: int | str | None) -> tuple[str, str]:
-    """The GeoTIFF of one polarisation of a GRD product, and that polarisation."""
-    if product.is_dir():
-        paths = [path.as_posix() for path in product.glob("measurement/*")]
-    else:
-        try:
-            with zipfile.ZipFile(product) as archive:
-                paths = [f"/vsizip/{{{product.absolute()}}}/{name}" for name in archive.namelist()]
-        except zipfile.BadZipFile:
-            raise UserError(f"{product} is not a whole zip file. Download it again.") from None
-    pattern = r"measurement/[^./][^/]*?[-_]([hv][hv])[-_.][^/]*tiff?$"
-    found = [(m[1].upper(), path) for path in paths if (m := re.search(pattern, path, re.I))]
-    found.sort(key=lambda item: (item[0][0] != item[0][1], item[0]))  # co-polarised first
-    names = [name for name, _ in found]
-    if not found or len(set(names)) < len(names):
-        raise UserError(
-            f"{product} is not a Sentinel-1 GRD product, which has one measurement/*.tiff for each "
-            "polarisation. Give such a product, or one image."
+        rasters = [
+            stack.enter_context(open_raster(path, colour, band)) for path in _pair(files)[:count]
+        ]
+        for raster, path in zip(rasters, _pair(files), strict=False):
+            raster.band_name = polarisation(path) if named else raster.band_name
+        first = rasters[0]
+        if any((r.width, r.height) != (first.width, first.height) for r in rasters):
+            raise UserError(
+                f"{name} and its other polarisation differ in size. Choose one with --band."
+            )
+        rasters += [first.partner] if first.partner and len(rasters) < count else []
+        dataset = first.dataset if isinstance(first, GdalRaster) else None
+        if dataset is None and side_files(Path(files[0])):
+            dataset = stack.enter_context(open_gdal(files[0]))
+        annotation = read_annotation(files[0])
+        place = find_place(dataset, annotation, name) if dataset else None
+        metres = place.pixel_metres(first.width / 2, first.height / 2) if place else metres
+        yield Scene(
+            name,
+            rasters,
+            rule,
+            units,
+            metres,
+            place,
+            find_timing(public(files[0]), dataset, annotation),
         )
-    name, path = found[choose_bands(names, band, False, str(product))[0]]
-    return path, name
 
 
-def _acquisition_time(path: str, tags: dict[str, str]) -> str | None:
-    """From the metadata, or from a Sentinel-1 name. A time with no zone is UTC."""
-    stated = [value for key, value in tags.items() if re.fullmatch(_TIME_TAGS, key, re.I)]
-    named = re.findall(r"s1[a-d][-_].*?[-_](\d{8}t\d{6})", Path(path).name, re.I)
-    for text in (*stated, *named):
-        try:
-            time = datetime.fromisoformat(text.strip().upper())
-        except ValueError:
-            continue
-        time = time.astimezone(UTC) if time.tzinfo else time
-        return time.strftime("%Y-%m-%dT%H:%M:%SZ")
-    return None
+def _files(given: Files) -> Files:
+    path = given[0]
+    if is_remote(path) or path.startswith("/vsi"):
+        return given
+    if not os.path.exists(path):
+        raise UserError(f"There is no file {path}.")
+    path = str(Path(path).parent) if Path(path).name == "manifest.safe" else path
+    return (
+        product_files(Path(path)) if os.path.isdir(path) or path.lower().endswith(".zip") else given
+    )
 
 
-def find_scenes(inputs: Iterable[str]) -> list[str]:
-    """The inputs, with each folder replaced by the scenes in and below it."""
-
-    def below(folder: Path) -> Iterator[Path]:
-        if folder.suffix.upper() == ".SAFE" or (folder / "manifest.safe").exists():
-            yield folder
-            return
-        for path in sorted(folder.iterdir()):
-            if path.name.startswith((".", "__MACOSX")):
-                continue
-            if not path.is_dir():
-                yield from [path] if path.suffix.lower() in _SCENE_SUFFIXES else []
-            elif not path.name.endswith(PREVIEW_SUFFIX) and not folder.resolve().is_relative_to(
-                path.resolve()
-            ):
-                yield from below(path)
-
-    scenes: dict[str, str] = {}
-    for name in inputs:
-        found = list(map(str, below(Path(name)))) if os.path.isdir(name) else [name]
-        if not found:
-            raise UserError(f"The folder {name} holds no images.")
-        for path in found:
-            scenes.setdefault(os.path.realpath(path), path)
-    return list(scenes.values())
+def _pair(files: Files) -> Files:
+    """The first file, and a cross-polarised one if there is one."""
+    return (files[0], *[path for path in files[1:] if polarisation(path) in ("VH", "HV")][:1])

@@ -16,6 +16,8 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .fill import edge, find_fill
+
 SPREAD = 0.45  # of SSDD's sea, so that a contrast is about a logarithm of amplitude there
 # Of log amplitude: about 8 looks, and a little over one. Past them the contrast is left physical,
 # or a filtered scene would be all clutter, and a chip that one ship fills would be flat.
@@ -88,20 +90,11 @@ class SpeckleScaling:
         return logs
 
     def without_fill(self, pixels: np.ndarray) -> np.ndarray:
-        """0 dB is a real and bright value, and also what fills an undeclared border.
-
-        A border reaches the edge, and the pixels beside it are not on their way up to 0 dB.
-        """
-        if not self.logarithmic or pixels.dtype.kind != "f" or _edge(pixels).all():
+        """0 dB is a real and bright value, and also what fills an undeclared border."""
+        if not self.logarithmic or pixels.dtype.kind != "f" or edge(pixels).all():
             return pixels
-        count, labels = cv2.connectedComponents((pixels == 0).view(np.uint8))
-        grown = cv2.dilate(labels.astype(np.float32), np.ones((3, 3), np.uint8)).astype(np.int32)
-        rim = (labels == 0) & (grown > 0) & np.isfinite(pixels)
-        near = np.bincount(grown[rim], np.abs(pixels[rim] * self.gain) < 6 * DB_TO_LOG, count)
-        fill = np.isin(np.arange(count), _edge(labels)) & (
-            near <= np.bincount(grown[rim], None, count) / 3
-        )
-        return np.where(fill[labels] & (labels > 0), np.nan, pixels)
+        bright = np.abs(pixels * self.gain) < 6 * DB_TO_LOG
+        return np.where(find_fill(pixels == 0, bright), np.nan, pixels)
 
     def background(self, pixels: np.ndarray, zoom: float = 1.0) -> Background | None:
         """None if nothing in `pixels` varies. `zoom` is the factor that they will be resized by."""
@@ -165,10 +158,6 @@ def fit_speckle(samples: list[np.ndarray], units: str, integers: bool) -> Speckl
         factor = 0.5
     floor = float(level * factor - NOISE_DEPTH)
     return SpeckleScaling(name, plain.logarithmic, float(gain * factor), floor)
-
-
-def _edge(values: np.ndarray) -> np.ndarray:
-    return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
 
 
 def _step(pixels: np.ndarray, zoom: float = 1.0) -> int:

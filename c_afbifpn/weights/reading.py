@@ -16,6 +16,7 @@ from torch import Tensor
 from ..errors import UserError
 from ..inference.description import KEY, parse_header
 from ..inference.sources import fetch
+from ..urls import public
 from .shared import Weights
 
 _TORCHVISION = {
@@ -101,11 +102,11 @@ def read_weights(source: str | Path) -> Weights:
     source = str(source)
     content = read_content(fetch(source))
     try:
-        return _interpret(content, source.partition("?")[0])
+        return _interpret(content, public(source))
     except UserError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{source} is not a valid weights file ({error!r}).") from None
+        raise UserError(f"{public(source)} is not a valid weights file ({error!r}).") from None
 
 
 def _interpret(content: dict[str, Any], source: str) -> Weights:

@@ -8,8 +8,9 @@ import torch
 from detectron2.utils.file_io import PathHandler, PathManager
 
 from ..atomic import write_file
+from ..cache import cache_folder
 from ..inference.description import KEY
-from ..inference.sources import ZOO_PREFIX, cache_folder, digest, fetch
+from ..inference.sources import ZOO_PREFIX, digest, fetch
 from .reading import read_weights
 from .shared import Weights
 

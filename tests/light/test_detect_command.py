@@ -48,11 +48,13 @@ def test_no_ships_give_valid_files(folder):
 
 
 def test_geojson_needs_georeferencing_and_keeps_the_old_output(folder, capsys):
-    (output := folder / "out.geojson").write_text("earlier")
+    (output := folder / "out.geojson").write_text(
+        earlier := '{"type": "FeatureCollection", "features": []}'
+    )
     with pytest.raises(SystemExit, match="1"):
         command("detect", "scenes/b.PNG", "--output", output)
     assert "b.PNG has no georeferencing" in capsys.readouterr().err
-    assert output.read_text() == "earlier"
+    assert output.read_text() == earlier
 
 
 def test_a_bad_file_is_named_and_a_rerun_skips_finished_scenes(folder, sea, capsys):

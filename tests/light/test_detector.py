@@ -86,7 +86,7 @@ def test_fine_and_coarse_pixels(metres, detector, sea, tmp_path):
     grid = UTM["transform"] * UTM["transform"].scale(metres / 10)
     found = detector(write_raster(tmp_path / "a.tif", pixels, crs=UTM["crs"], transform=grid))
     assert_finds(found, sea[1] * zoom)
-    assert found.boxes == pytest.approx(detector(pixels, pixel_size=metres).boxes, abs=2 * zoom)
+    assert_finds(detector(pixels, pixel_size=metres), found.boxes)
 
 
 def test_int8_is_the_default_and_agrees_with_float32(detector, sea):
@@ -106,7 +106,7 @@ def test_a_file_that_is_not_our_onnx(tmp_path):
 def test_bands(detector, sea, tmp_path):
     empty = draw_sea(400, 520, 0, np.random.default_rng(0))[0]
     path = write_raster(tmp_path / "a.tif", np.stack([empty, sea[0]]), **UTM)
-    assert (len(detector(path)), len(detector(path, band=2))) == (0, len(sea[1]))
+    assert (len(detector(path, band=1)), len(detector(path, band=2))) == (0, len(sea[1]))
     with rasterio.open(path, "r+") as file:
         file.descriptions = ["Sigma0_VH", "Sigma0_VV"]
     assert (len(detector(path, band="vh")), len(detector(path))) == (0, len(sea[1]))
@@ -119,7 +119,7 @@ def test_sentinel_1_product(zipped, detector, sea, tmp_path):
     product = tmp_path / "S1A_IW_GRDH_1SDV_20240102T030405.SAFE"
     (product / "measurement").mkdir(parents=True)
     points = [
-        GroundControlPoint(y, x, 3 + x / 1e4, 52 - y / 1e4) for x in (0, 520) for y in (0, 400)
+        GroundControlPoint(y, x, 3 + x / 1e4, 54 - y / 1e4) for x in (0, 520) for y in (0, 400)
     ]
     for polarisation, amplitude in (("vh", sea[0] * 0), ("vv", sea[0] * 5)):
         name = f"measurement/s1a-iw-grd-{polarisation}-20240102t030405-20240102t030430-001.tiff"
@@ -131,7 +131,7 @@ def test_sentinel_1_product(zipped, detector, sea, tmp_path):
         product = tmp_path / "product.zip"
     found = detector(product)
     assert_finds(found, sea[1])
-    assert (found.units, found.time) == ("amplitude, band VV", "2024-01-02T03:04:05Z")
+    assert (found.units, found.time) == ("amplitude, band VV + VH", "2024-01-02T03:04:05.000Z")
     centres = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2
-    assert found.centres == pytest.approx([3, 52] + centres * [1e-4, -1e-4], abs=2e-5)
+    assert found.centres == pytest.approx([3, 54] + centres * [1e-4, -1e-4], abs=2e-5)
     assert len(detector(product, band="VH")) == 0

@@ -12,7 +12,7 @@ from rasterio.warp import transform
 
 from c_afbifpn.errors import UserError
 from c_afbifpn.inference import Detections, write_detections
-from c_afbifpn.maritime.land_mask import open_land_mask
+from c_afbifpn.maritime.regions import open_mask
 from c_afbifpn.scenes.georeference import course, from_control_points
 from c_afbifpn.scenes.scene import open_scene
 
@@ -100,6 +100,7 @@ def write_polygons(path, crs, *windows):
 
 
 @pytest.mark.parametrize("name", ["land.geojson", "land.shp", "land.gpkg", "land.tif"])
+@pytest.mark.filterwarnings("ignore:The land mask")
 def test_a_land_mask_drops_what_is_on_land(name, detector, scene, tmp_path):
     path, coast = tmp_path / name, 300
     if name.endswith(".tif"):
@@ -114,10 +115,11 @@ def test_a_land_mask_drops_what_is_on_land(name, detector, scene, tmp_path):
     expected = everything[(everything[:, 0] + everything[:, 2]) / 2 > coast]
     assert 0 < len(expected) < len(everything)
     assert at_sea == pytest.approx(expected, abs=1.5)
-    with open_scene(scene, False) as opened, open_land_mask(path, opened) as mask:
+    with open_scene(scene, False) as opened, open_mask(path, opened, 100) as mask:
         assert (mask.covers((0, 0, 256, 256)), mask.covers((64, 0, 320, 256))) == (True, False)
 
 
+@pytest.mark.filterwarnings("ignore:The land mask")
 def test_land_and_nodata_tiles_are_skipped(detector, scene, tmp_path, monkeypatch):
     monkeypatch.setattr(
         type(detector.engine), "__call__", lambda _, tiles: [pytest.fail("it ran") for _ in tiles]

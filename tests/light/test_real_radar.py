@@ -43,7 +43,7 @@ def held_out(datasets):
 
 
 def test_lengths_agree_with_the_registry(held_out):
-    detector = Detector(device="cpu")
+    detector = Detector(threshold=0.1, device="cpu")
     lengths = [detector(row["chip"], "VH", pixel_size=10).length_m[0] for row in held_out]
     assert (
         np.median(np.abs(lengths / np.array([float(r["length_m"]) for r in held_out]) - 1)) < 0.12
@@ -51,7 +51,8 @@ def test_lengths_agree_with_the_registry(held_out):
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
-def test_a_real_chip_gives_one_ship_in_all_units(held_out, detector):
+def test_a_real_chip_gives_one_ship_in_all_units(held_out):
+    detector = Detector(threshold=0.1, device="cpu")
     for row in held_out:
         with rasterio.open(row["chip"]) as file:
             counts = file.read(1)

@@ -84,7 +84,7 @@ def test_flat_images_are_black(value):
 def test_screening_gives_each_ship_to_one_window_and_drops_the_rest(seed, height, width):
     amplitude, ships = draw_sea(height, width, 3, np.random.default_rng(seed))
     scaling = fit_scaling(ArrayRaster(amplitude, False), SPECKLE)
-    parts = np.array(screen(amplitude, scaling, scaling.background(amplitude), 1.0))
+    parts = np.array(screen([(amplitude, scaling, scaling.background(amplitude))], 1.0))
     windows, owned = parts[:, 0], parts[:, 1]
     for ship in ships:
         holds = (owned[:, :2] <= ship[:2]).all(1) & (owned[:, 2:] >= ship[2:]).all(1)

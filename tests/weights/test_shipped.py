@@ -1,27 +1,38 @@
-"""The shipped file against its published scores."""
+"""The shipped files against their published scores."""
 
 import numpy as np
 import pytest
 
 from c_afbifpn import Detector, engine, model_zoo
 from c_afbifpn.data import load_dataset
-from c_afbifpn.weights import read_weights
 
 from ..support import ROOT, iou, read_json
 
-LITE = "SSDD/ship_lite.yaml"
 
-
-def test_eval_only_repeats_the_published_scores(datasets, tmp_path):
-    url = model_zoo.get_checkpoint_url(LITE)
-    options = ["MODEL.WEIGHTS", url, "MODEL.DEVICE", "cpu", "OUTPUT_DIR", str(tmp_path)]
-    engine.main(["--config-file", LITE, "--eval-only", *options])
+@pytest.mark.parametrize(
+    ("config", "name"), [("ship.yaml", "ship"), ("SSDD/ship_lite.yaml", "ship_lite")]
+)
+def test_eval_only_repeats_the_published_scores(config, name, datasets, tmp_path):
+    options = ["MODEL.WEIGHTS", model_zoo.get_checkpoint_url(config), "DATASETS.TEST", "ssdd_test"]
+    engine.main(
+        [
+            "--config-file",
+            config,
+            "--eval-only",
+            *options,
+            "MODEL.DEVICE",
+            "cpu",
+            "OUTPUT_DIR",
+            str(tmp_path),
+        ]
+    )
     scores = read_json(tmp_path / "eval_1/scores.json")["ssdd_test"]["bbox"]
-    published = read_json(ROOT / "results/ship_lite/shipped/scores.json")
+    published = read_json(ROOT / f"results/{name}/shipped/scores.json")
     assert scores == pytest.approx(published["ssdd_test"]["bbox"], abs=0.1)
-    assert scores == pytest.approx(read_weights(url).scores["ssdd_test"]["bbox"], abs=0.1)
-    assert scores["AP"] >= 60
-    assert scores["AP50"] >= 95
+    assert (
+        "ssdd_test is scored on SSDD's official 2021 boxes"
+        in (tmp_path / "eval_1/log.txt").read_text()
+    )
 
 
 def test_no_side_of_a_box_is_off_on_average(datasets):
