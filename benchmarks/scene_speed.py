@@ -16,6 +16,7 @@ import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -91,7 +92,7 @@ def inputs() -> dict[str, tuple[str, float, Callable[[Path], None]]]:
         {"tiled": True, "blockxsize": 512, "blockysize": 512},
         {"compress": "deflate", "zlevel": 1},
     )
-    scenes = {
+    scenes: dict[str, tuple[np.ndarray, tuple[int, int], dict[str, Any]]] = {
         "Sea, uint16 in strips": (counts, SIZE, {}),
         "One third land": (with_land(sea).astype(np.uint16), SIZE, {}),
         "SSDD's chips edge to edge": (mosaic, SIZE, {}),

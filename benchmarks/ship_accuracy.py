@@ -169,7 +169,9 @@ def pixel_sizes(model: str | None, split: str) -> None:
             method = cv2.INTER_LINEAR if zoom > 1 else cv2.INTER_AREA
             amplitude = cv2.resize(chip.amplitude, None, fx=zoom, fy=zoom, interpolation=method)
             if zoom > 1:  # Finer pixels have speckle of their own.
-                amplitude *= np.sqrt(rng.standard_exponential(amplitude.shape, np.float32))
+                amplitude = amplitude * np.sqrt(
+                    rng.standard_exponential(amplitude.shape, np.float32)
+                )
             images.append(Labelled(amplitude, chip.boxes * zoom))
         rows.append(
             [f"{metres} m", *_cells(detect_all(detector, images, "uint16", pixel_size=metres))]

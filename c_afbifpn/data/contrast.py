@@ -36,5 +36,5 @@ def random_contrast(
         coarse = [int(side / grain) + 1 for side in pixels.shape[:2]]
         noise = cv2.resize(rng.standard_normal(coarse, np.float32), pixels.shape[1::-1])
         values = values.reshape(noise.shape)
-        values += np.minimum(values, 40) * noise * np.float32(rng.uniform(0, speckle))
+        values = values + np.minimum(values, 40) * noise * np.float32(rng.uniform(0, speckle))
     return (values.clip(0, 255) + 0.5).astype(np.uint8).reshape(pixels.shape)

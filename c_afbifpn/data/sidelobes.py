@@ -1,4 +1,4 @@
-"""The cross of sidelobes that a ship's strongest reflector throws, on pixels scaled by `speckle-1`."""
+"""The cross of sidelobes that a strong reflector throws, on pixels scaled by `speckle-1`."""
 
 import cv2
 import numpy as np
@@ -20,7 +20,7 @@ def add_sidelobes(canvas: np.ndarray, objects: Objects, rng: Generator) -> None:
     cv2.fillConvexPoly(hull, (ship.outlines[0] - 0.5).round().astype(np.int32), 255)
     bright = cv2.multiply(canvas, cv2.blur(hull, (3, 3)), scale=rng.uniform(1.5, 3) / 255)
     x, y = ship.outlines[0].mean(0) + ship.axes[0] * rng.uniform(-0.3, 0.3)
-    dy, dx = np.indices(canvas.shape, np.float32) - np.float32([[[y - 0.5]], [[x - 0.5]]])
+    dy, dx = np.indices(canvas.shape, np.float32) - np.array([[[y - 0.5]], [[x - 0.5]]], np.float32)
     angle = rng.uniform(-0.3, 0.3) * (rng.random() < 0.6)  # A map's north is not the track's.
     width, slope = (
         rng.uniform(0.8, 1.2) * np.clip(np.hypot(*ship.axes[0]) / 14, 1, 2.5),

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..atomic import write_file
 from ..cache import cache_folder
 from ..data import Dataset
 from ..data.preprocess import load_pixels, resize_for_test
+from ..errors import UserError
 from ..inference.description import KEY
 from ..inference.openvino_engine import OpenVinoEngine
 from ..scenes.raster import ArrayRaster
@@ -26,6 +28,7 @@ from .graphs import to_graph
 from .torch_engine import restore
 
 MAX_INT8_COST = 1.0  # AP
+_NO_CALIBRATION = "INT8 is calibrated in ONNX Runtime, which is not installed"
 CALIBRATION_IMAGES, SCORED_IMAGES = 100, 500
 
 
@@ -35,6 +38,8 @@ def float_graph(weights: Weights) -> bytes:
 
 def int8_graph(weights: Weights, graph: bytes, images: Sequence[np.ndarray]) -> bytes:
     """From `float_graph`'s, calibrated on `images` as the model sees them."""
+    if not find_spec("onnxruntime"):
+        raise UserError(f"{_NO_CALIBRATION}. Install it, or use float32.")
     from .quantising import quantise  # Only here, because it is slow to import.
 
     return _finished(quantise(onnx.load_from_string(graph), images), replace(weights, int8=True))
@@ -62,7 +67,9 @@ def average_precision(weights: Weights, graph: bytes, datasets: Sequence[Dataset
 def export_onnx(weights: Weights, path: str | Path, validation: Sequence[Dataset] = ()) -> str:
     """In INT8 if that costs under 1 AP on `validation`. Returns a sentence on the choice."""
     graph, verdict = float_graph(weights), "float32, for want of validation data to try INT8 on"
-    if validation:
+    if not find_spec("onnxruntime"):
+        verdict = f"float32: {_NO_CALIBRATION}"
+    elif validation:
         rounded = int8_graph(weights, graph, model_inputs(weights, validation, CALIBRATION_IMAGES))
         before, after = (average_precision(weights, g, validation) for g in (graph, rounded))
         # A model that finds next to nothing cannot show what it would lose.

@@ -15,13 +15,13 @@ import onnx
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import batched_nms
-from detectron2.modeling import RetinaNet
+from detectron2.modeling import GeneralizedRCNN, RetinaNet
 from detectron2.modeling.meta_arch.retinanet import permute_to_N_HWA_K
 from detectron2.structures import Boxes, ImageList
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..inference.description import MIN_SCORE
+from ..inference.description import HULLS, MIN_SCORE
 from ..modeling import ShipDetector
 from ..modeling.build import Model
 from ..modeling.ship_detector import GREY_UNIT
@@ -46,7 +46,7 @@ def _export(module: nn.Module, example: Tensor) -> onnx.ModelProto:
         module,
         (example, torch.tensor(0.0)),
         input_names=["image", MIN_SCORE],
-        output_names=[*OUTPUTS, "hulls"],
+        output_names=[*OUTPUTS, HULLS],
         dynamic_shapes=({0: "height", 1: "width", 2: "channels"}, None),
         opset_version=OPSET,
         dynamo=True,
@@ -57,6 +57,7 @@ def _export(module: nn.Module, example: Tensor) -> onnx.ModelProto:
     for part in (graph.graph, *graph.graph.node, *graph.graph.input, *graph.graph.output):
         part.ClearField("metadata_props")  # Stack traces, with this machine's paths.
     graph.graph.ClearField("value_info")
+    del graph.graph.output[3]  # Every model has the same three. Our engine asks for it by name.
     del graph.graph.input[1]  # It becomes a constant, which our engine sets by its name.
     graph.graph.initializer.append(
         onnx.numpy_helper.from_array(np.zeros((), np.float32), MIN_SCORE)
@@ -81,7 +82,44 @@ def _trace(module: nn.Module, example: Tensor) -> onnx.ModelProto:
     for node in graph.graph.node:
         if node.op_type == "Resize" and node.name == "/Resize":  # The exporter has no rule for it.
             node.attribute.append(onnx.helper.make_attribute("antialias", 1))
+    _drop_guards(graph.graph)
+    _make_divisions_exact(graph)
     return graph
+
+
+def _drop_guards(graph: onnx.GraphProto) -> None:
+    """torchvision guards NMS against no boxes. ONNX needs no guard, and NNCF reads no `If`."""
+    nodes = []
+    for node in graph.node:
+        branch = next((a.g for a in node.attribute if a.name == "else_branch"), None)
+        if branch and any(inner.op_type == "NonMaxSuppression" for inner in branch.node):
+            passing = onnx.helper.make_node(
+                "Identity", [branch.output[0].name], node.output, node.name
+            )
+            nodes += [*branch.node, passing]
+        else:
+            nodes.append(node)
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def _make_divisions_exact(model: onnx.ModelProto) -> None:
+    """a / b of whole numbers becomes (a - a % b) / b.
+
+    OpenVINO fuses a division with what follows it in floats, and then does not round it.
+    """
+    values = onnx.shape_inference.infer_shapes(model).graph.value_info
+    whole = {v.name for v in values if v.type.tensor_type.elem_type == onnx.TensorProto.INT64}
+    nodes = []
+    for node in model.graph.node:
+        if node.op_type == "Div" and node.output[0] in whole:
+            rest, even = (f"{node.name}.{part}" for part in ("rest", "even"))
+            nodes.append(onnx.helper.make_node("Mod", node.input, [rest], rest))
+            nodes.append(onnx.helper.make_node("Sub", [node.input[0], rest], [even], even))
+            node.input[0] = even
+        nodes.append(node)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
 
 
 def _inside(found: Found, size: Tensor) -> Found:
@@ -101,11 +139,14 @@ class _WholeShipDetector(nn.Module):
         right, below = ((side + step - 1) // step * step - side for side in (width, height))
         grey = F.pad(image.permute(2, 0, 1)[None, :1].float(), (0, right, 0, below)) / GREY_UNIT
         size = torch.stack([torch.scalar_tensor(side) for side in (height, width)])
-        return _inside(self.model.measure(grey, self.model.find(grey), min_score), size)
+        found = self.model.measure(grey, self.model.find(grey), min_score)
+        boxes, scores, classes, hulls = _inside(found, size)
+        # The hulls are no output of the file, and a reader would drop what no output depends on.
+        return boxes, scores + hulls.abs().sum(1).clamp(max=0), classes, hulls
 
 
 class _WholeDetector(nn.Module):
-    def __init__(self, model: Model, cfg: CfgNode) -> None:
+    def __init__(self, model: GeneralizedRCNN | RetinaNet, cfg: CfgNode) -> None:
         super().__init__()
         self.model, self.settings = model, cfg.INPUT
 
@@ -147,7 +188,7 @@ def _retinanet(model: RetinaNet, _: ImageList, features: dict[str, Tensor]) -> F
     return _best(boxes, scores, classes, model.test_nms_thresh, model.max_detections_per_image)
 
 
-def _rcnn(model: Model, images: ImageList, features: dict[str, Tensor]) -> Found:
+def _rcnn(model: GeneralizedRCNN, images: ImageList, features: dict[str, Tensor]) -> Found:
     """The standard box head is a cascade of one stage."""
     heads, size = model.roi_heads, images.image_sizes[0]
     boxes = model.proposal_generator(images, features)[0][0].proposal_boxes.tensor

@@ -93,7 +93,7 @@ class Solver:
         batch = [{key: value.to(self.device) for key, value in item.items()} for item in batch]
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None):
             losses = self.forward(batch)
-        self.scaler.scale(sum(losses.values())).backward()
+        self.scaler.scale(torch.stack([loss.float() for loss in losses.values()]).sum()).backward()
         self.scaler.unscale_(self.optimizer)
         gradients = [p.grad for p in self.parameters if p.grad is not None]
         norm = nn.utils.get_total_norm(gradients, foreach=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from detectron2.modeling import GeneralizedRCNN
 
 from ..data.preprocess import to_tensor
 from ..devices import check_device, pool_in_float32
@@ -33,7 +34,7 @@ def restore(weights: Weights, device: str = "cpu", min_score: float = 1.0) -> Mo
     with torch.random.fork_rng([]):  # The random start must not move the caller's generator.
         model = build_detector(cfg)
     load_weights(model, cfg, weights, whole=True)
-    if cfg.MODEL.MASK_ON:
+    if isinstance(model, GeneralizedRCNN):
         model.roi_heads.mask_on = False
     if isinstance(rpn := getattr(model, "proposal_generator", None), SparseRPN):
         rpn.crowd = MAX_OBJECTS
@@ -55,7 +56,8 @@ class TorchEngine:
 
     @torch.inference_mode()
     def __call__(self, tiles: Sequence[np.ndarray]) -> list[Detections]:
-        alike, results = defaultdict(list), {}
+        alike = defaultdict(list)
+        results: dict[int, Detections] = {}
         for i, tile in enumerate(tiles):  # Padding to another tile's size would change a result.
             alike[tile.shape].append(i)
         for group in alike.values():

@@ -9,6 +9,7 @@ from ..scenes.scaling import BACKGROUND, RULES
 
 FORMAT_VERSION = 1
 KEY = "c_afbifpn"
+HULLS = "hulls"  # the value in a ship model's graph that holds them
 MIN_SCORE = "min_score"  # the constant in a ship model's graph below which no score is wanted
 DEFAULT_THRESHOLD = 0.5
 # A stored config leaves out Detectron2's defaults, and lacks keys that were added after it.

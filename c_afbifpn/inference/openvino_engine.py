@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import UserError
 from ..runtime import cores
-from .description import KEY, MIN_SCORE, Description, parse_header
+from .description import HULLS, KEY, MIN_SCORE, Description, parse_header
 from .detections import Detections
 
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # Importing openvino would report to its makers.
@@ -36,6 +36,8 @@ class OpenVinoEngine:
                 f"{path} is damaged, or lacks the description that `c-afbifpn export` gives an "
                 "ONNX file. Export the model again."
             ) from None
+        if self.description.measures_hulls:
+            model.add_outputs(HULLS)
         for node in model.get_ops():
             if node.get_friendly_name() == MIN_SCORE:
                 least = self.description.threshold if min_score is None else min_score
@@ -59,7 +61,7 @@ class OpenVinoEngine:
         results = []
         for tile in tiles:
             pixels = np.require(
-                np.broadcast_to(tile, (*tile.shape[:2], self._channels)), None, "CW"
+                np.broadcast_to(tile, (*tile.shape[:2], self._channels)), None, ["C", "W"]
             )
             outputs = self._threads.request.infer([pixels], share_inputs=True).to_tuple()
             arrays = [x.astype(float) if x.dtype.kind == "f" else x for x in outputs]

@@ -15,6 +15,7 @@ ABOVE_NEIGHBOURS = 0.85  # It must also stand this far above the peaks around it
 ANYWHERE = 0.75  # unless it is this much brighter still.
 CELL = 16  # pixels
 MARGIN = 48  # of the model's pixels, around what is bright
+NEIGHBOURHOOD = 112  # of the same, to each side
 SIDES = (192, 384, 640)  # of a part. Each new shape takes an engine time to prepare for.
 WORTHWHILE = 0.7  # Parts that add up to more of a tile than this give way to the whole.
 
@@ -24,7 +25,7 @@ def screen(
 ) -> list[tuple[Window, Window]]:
     """Windows of the bands' (H, W) pixels to search, each with the part that it answers for."""
     height, width = bands[0][0].shape
-    bright = np.max([_bright_cells(*band, 2 if zoom > 1.5 else 4) for band in bands], axis=0)
+    bright = np.max([_bright_cells(*band, zoom) for band in bands], axis=0)
     reach = 2 * int(np.ceil(MARGIN / zoom / CELL)) + 1
     owned = _apart(cv2.dilate(bright, np.ones((reach, reach), np.uint8))) * CELL
     size, sides = np.array([width, height]), np.rint([*np.divide(SIDES, zoom), np.inf])
@@ -37,8 +38,9 @@ def screen(
 
 
 def _bright_cells(
-    pixels: np.ndarray, scaling: SpeckleScaling, sea: Background, n: int
+    pixels: np.ndarray, scaling: SpeckleScaling, sea: Background, zoom: float
 ) -> np.ndarray:
+    n = 2 if zoom > 1.5 else 4
     height, width = pixels.shape
     if height % CELL or width % CELL:
         pixels = np.pad(pixels, ((0, -height % CELL), (0, -width % CELL)), "edge")
@@ -51,7 +53,9 @@ def _bright_cells(
     level, spread = (sea.at(grid, 0, 0, peaks.shape, CELL) for grid in (sea.level, sea.spread))
     contrast = np.fmax((scaling.logarithm(peaks) - level) * (SPREAD / spread), 0)
     # Wind, and speckle with a coarse grain, lift the peaks of many cells together.
-    standing = contrast - cv2.medianBlur(contrast, 5) > ABOVE_NEIGHBOURS
+    reach = 2 * min(round(NEIGHBOURHOOD / zoom / CELL), 100) + 1
+    usual = cv2.medianBlur(cv2.convertScaleAbs(contrast, alpha=50), reach) / 50
+    standing = contrast - usual > ABOVE_NEIGHBOURS
     least = CONTRAST[n]
     return ((contrast > least + ANYWHERE) | ((contrast > least) & standing)).astype(np.uint8)
 

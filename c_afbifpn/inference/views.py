@@ -37,7 +37,7 @@ class View:
         factors = (self.window[2:] - self.window[:2]) / self.pixels.shape[1::-1]
         found = found.moved(factors, self.window[:2])
         inside = (found.middles >= self.owned[:2]) & (found.middles < self.owned[2:])
-        return found[inside.all(1) & real]
+        return found[inside.all(1) & np.array(real)]
 
 
 def choose_zoom(metres: np.ndarray | None, known: tuple[float, ...]) -> np.ndarray:

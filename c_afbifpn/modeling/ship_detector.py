@@ -21,8 +21,8 @@ TRAINING_CANDIDATES = 40  # in each image
 class ShipDetector(nn.Module):
     """Takes and gives what `GeneralizedRCNN` does, and also `pred_hulls`.
 
-    It reads the first channel alone. The hulls are (M, 2) vectors along each object, of its length in
-    pixels. They are learnt from `gt_hulls`, where the loader gives them.
+    It reads the first channel alone. The hulls are (M, 2) vectors along each object, of its length
+    in pixels. They are learnt from `gt_hulls`, where the loader gives them.
     """
 
     @configurable

@@ -17,7 +17,7 @@ def find_fill(same: np.ndarray, bright: np.ndarray) -> np.ndarray:
     rim = ~same & (grown > 0)
     abrupt = np.bincount(grown[rim], bright[rim], count) <= np.bincount(grown[rim], None, count) / 3
     wide = np.isin(np.arange(count), edge(labels)) | (stats[:, cv2.CC_STAT_AREA] > LARGEST_SHIP)
-    return (abrupt & wide)[labels] & same
+    return np.take(abrupt & wide, labels.astype(np.intp)) & same
 
 
 def edge(values: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ SAMPLES = 8  # along each side of a block
 STEP = 4  # pixels between samples
 CELL = 4  # blocks along each side of a cell. The background of a cell is that of 3 x 3 cells.
 SEA_SHARE = 0.25  # The quantile of the blocks that is taken for sea.
+CLIPPED_SHARE = 0.15  # A sea with this much of it at the lowest value was cut off there.
 NOISE_DEPTH = 2.0  # Blocks this far (17 dB) below the scene's sea are border noise.
 LOWEST, HIGHEST = -4.0, 12.0  # contrasts
 DB_TO_LOG = float(np.log(10) / 20)
@@ -71,22 +72,26 @@ class SpeckleScaling:
         logarithmic: the pixels are already logarithms, as dB are.
         gain: the factor from their logarithm to that of amplitude.
         floor: the log amplitude below which a block is border noise.
+        black: the log amplitude to add back, where a stretch has cut the sea off at black.
     """
 
     units: str
     logarithmic: bool = False
     gain: float = 1.0
     floor: float = -np.inf
+    black: float = -np.inf
 
     def logarithm(self, pixels: np.ndarray) -> np.ndarray:
         """float32 log amplitude. It is not finite for nodata."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            if not self.logarithmic:
-                logs = np.log(pixels, dtype=np.float32)
-                return logs if self.gain == 1 else np.multiply(logs, self.gain, out=logs)
-            logs = np.multiply(pixels, self.gain, dtype=np.float32)
-        if pixels.dtype.kind == "u":
-            logs[pixels == 0] = np.nan
+            logs = (
+                pixels.astype(np.float32) if self.logarithmic else np.log(pixels, dtype=np.float32)
+            )
+            logs = logs if self.gain == 1 else np.multiply(logs, self.gain, out=logs)
+            if self.logarithmic and pixels.dtype.kind == "u":
+                logs[pixels == 0] = -np.inf
+            if self.black > -np.inf:
+                logs = np.log1p(np.exp(np.minimum(logs - self.black, 60))) + self.black
         return logs
 
     def without_fill(self, pixels: np.ndarray) -> np.ndarray:
@@ -143,21 +148,31 @@ def fit_speckle(samples: list[np.ndarray], units: str, integers: bool) -> Speckl
             units = "amplitude" if integers else "amplitude or power"
     gain = {"db": DB_TO_LOG, "power": 0.5}.get(units, 1.0)
     plain = SpeckleScaling(units, units == "db", gain)
-    levels, spreads = np.hstack(
-        [np.reshape(_block_statistics(plain.logarithm(window)), (2, -1)) for window in samples]
-    )
+    logs = [plain.logarithm(window) for window in samples]
+    levels, spreads = np.hstack([np.reshape(_block_statistics(part), (2, -1)) for part in logs])
     name = units if not eight_bit else "8-bit db" if units == "db" else "8-bit"
     if np.isnan(levels).all():
         return SpeckleScaling(name, plain.logarithmic, gain)
     level, spread = np.nanquantile([levels, spreads], SEA_SHARE, axis=1)
-    # The factor that is not known matters only at SPREAD_LIMITS and for the floor.
+    sea = np.concatenate(list(map(_rows, logs)))[levels <= np.nanmedian(levels)]
+    # The factor that is not known matters only at SPREAD_LIMITS, and for `floor` and `black`.
+    stretch = units == "db" and (integers or spread > 2)
+    clipped = (stretch or spread > 0.55) and _is_clipped(sea, spread)
     factor = 1.0
-    if units == "db" and (integers or spread > 2):  # a stretch of dB
-        factor = 0.35 / spread
-    elif units == "amplitude or power" and spread > 0.55:
+    if stretch:
+        factor = (0.8 if clipped else 0.35) / spread
+    elif units == "amplitude or power" and spread > (1.25 if clipped else 0.55):
         factor = 0.5
+    black = float((level + spread) * factor) if clipped else -np.inf
     floor = float(level * factor - NOISE_DEPTH)
-    return SpeckleScaling(name, plain.logarithmic, float(gain * factor), floor)
+    return SpeckleScaling(name, plain.logarithmic, float(gain * factor), floor, black)
+
+
+def _is_clipped(blocks: np.ndarray, spread: float) -> bool:
+    """Whether the logarithms pile up at their lowest. That would pass for very wide speckle."""
+    lowest = np.quantile(blocks[np.isfinite(blocks)], 0.005)
+    piled = (blocks <= lowest + 0.9 * spread).sum(1) / (~np.isnan(blocks)).sum(1)
+    return bool(np.median(piled) > CLIPPED_SHARE)
 
 
 def _step(pixels: np.ndarray, zoom: float = 1.0) -> int:
@@ -167,15 +182,18 @@ def _step(pixels: np.ndarray, zoom: float = 1.0) -> int:
 
 def _looks_logarithmic(blocks: np.ndarray, eight_bit: bool) -> bool:
     """Speckle has a long bright tail, and its logarithm a long dark one."""
-    blocks = blocks[np.isfinite(blocks).all(1)]
-    blocks = np.sort(blocks, axis=1)
+    blocks = np.sort(blocks[~np.isnan(blocks).any(1)], axis=1)
     low, middle, high = blocks[:, 1], blocks[:, 24:40].mean(1), blocks[:, -2]
-    varied = (low < middle) & (middle < high)
+    # Where black has cut the dark tail off, the bright half must tell. Each point lies as far from
+    # the next in a normal distribution.
+    cut = blocks[:, 1] == blocks[:, 8]
+    low, middle = np.where(cut, blocks[:, 34], low), np.where(cut, blocks[:, 54], middle)
+    varied = np.isfinite(low) & (low < middle) & (middle < high) & np.isfinite(high)
     if not varied.any():
         return False
     if np.quantile(high[varied], SEA_SHARE) < 0:  # Power less its noise can dip below 0, no more.
         return True
-    lean = np.log((high - middle)[varied] / (middle - low)[varied])
+    lean = np.log((high[varied] - middle[varied]) / (middle[varied] - low[varied]))
     # Only 8 bits are often a stretch of dB. The bound falls for a chip of a few blocks, whose lean
     # is mostly chance.
     return bool(np.median(lean) < (0.03 if eight_bit else -0.05) - 0.6 / np.sqrt(len(lean)))
@@ -214,7 +232,7 @@ def _block_statistics(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _sea_quantile(values: np.ndarray) -> np.ndarray:
     """(2, H, W) values of blocks -> (2, rows, columns) of cells, each from the 3 x 3 around it."""
     cells = np.pad(_blocks(values, CELL), ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=np.nan)
-    near = sliding_window_view(cells, (3, 3), axis=(1, 2))
+    near = sliding_window_view(cells, (1, 3, 3, CELL * CELL))
     near = np.sort(near.reshape(*near.shape[:3], -1))  # NaN sorts last
     counts = np.isfinite(near).sum(-1, keepdims=True)
     picked = np.take_along_axis(near, (counts * SEA_SHARE).astype(int), -1)[..., 0]

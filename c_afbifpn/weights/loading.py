@@ -37,6 +37,12 @@ def load_weights(
     unused = [k for k in state if k not in own and not any(word in k for word in _DERIVED)]
     if not whole:
         needed = [k for k in missing if re.search(r"(stem|res\d\.\d+)\.\w+\.weight$", k)]
+        if not any(tensor.ndim > 1 for tensor in fitting.values()):
+            needed = needed or missing
+        if needed and cfg.MODEL.META_ARCHITECTURE == "ShipDetector":
+            raise UserError(
+                f"{weights.source} is no ship model. Start from c_afbifpn://ship.safetensors."
+            )
         if needed:
             raise UserError(
                 f"{weights.source} does not fit this ResNet-{cfg.MODEL.RESNETS.DEPTH}: it lacks "

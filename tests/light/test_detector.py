@@ -83,7 +83,7 @@ def test_hundreds_of_ships_in_one_tile():
 def test_fine_and_coarse_pixels(metres, detector, sea, tmp_path):
     zoom = 5 if metres < 1 else 0.25
     pixels = cv2.resize(sea[0], None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
-    grid = UTM["transform"] * UTM["transform"].scale(metres / 10)
+    grid = UTM["transform"] @ UTM["transform"].scale(metres / 10)
     found = detector(write_raster(tmp_path / "a.tif", pixels, crs=UTM["crs"], transform=grid))
     assert_finds(found, sea[1] * zoom)
     assert_finds(detector(pixels, pixel_size=metres), found.boxes)

@@ -47,7 +47,7 @@ def test_lengths_and_headings_are_on_the_ground(turn, squash, detector, tmp_path
     hull = np.zeros((200, 200), np.uint8)
     cv2.ellipse(hull, ((100, 100), (8, 40), 30), 1, -1)
     speckle = np.sqrt(np.random.default_rng(0).gamma(4.4, 1, hull.shape))
-    grid = UTM["transform"] * Affine.rotation(turn) * Affine.scale(1, squash)
+    grid = UTM["transform"] @ Affine.rotation(turn) @ Affine.scale(1, squash)
     pixels = (speckle * (1 + 15 * cv2.blur(hull.astype(float), (2, 2)))).astype(np.float32)
     found = detector(write_raster(tmp_path / "a.tif", pixels, crs=UTM["crs"], transform=grid))
     east, north = 200, 346.4 * squash

@@ -1,4 +1,4 @@
-"""Sentinel-1's geometry, against a range-Doppler solution that goes the other way: place to pixel."""
+"""Sentinel-1's geometry, against a range-Doppler solution that goes from place to pixel."""
 
 import shutil
 import zipfile
@@ -31,7 +31,7 @@ def annotation(request, real_scenes):
 
 
 def pixel_of(path, lon, lat, height):
-    """By bisection for zero Doppler on the stated velocities, and the slant-to-ground polynomials."""
+    """By bisection on the stated velocities, and by the slant-to-ground polynomials."""
     tree = ElementTree.parse(path)
     start = datetime.fromisoformat(tree.findtext(".//productFirstLineUtcTime"))
 

@@ -50,6 +50,20 @@ def test_whole_numbers_give_the_picture_of_floats(encoded):
     assert np.abs(scaled(encoded) - scaled(SEA)).mean() < 1
 
 
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda a: a.astype(np.uint8),
+        lambda a: a.clip(1) / 255,
+        lambda a: 20 * np.log10(a.clip(1) / 255),
+        lambda a: np.interp(20 * np.log10(a.clip(1)), [-2, 68], [1, 255]).round().astype(np.uint8),
+    ],
+)
+def test_ships_stand_out_of_a_sea_that_is_cut_off_at_black(encode):
+    grey = scaled(encode((SEA - np.quantile(SEA, 0.35)).clip(0, 255).round()))
+    assert np.quantile(grey[SEA > 300], 0.1) > 120 > np.quantile(grey[SEA < 100], 0.999)
+
+
 def test_a_swath_that_dims_by_9_db_comes_out_even():
     flat = np.sqrt(np.random.default_rng(0).gamma(4.4, 1, (256, 8000))).astype(np.float32)
     grey = scaled(flat * 10 ** np.linspace(-9 / 20, 0, 8000, dtype=np.float32))

@@ -67,7 +67,7 @@ def test_the_stock_predictor_finds_ships_in_unscaled_pixels(sea):
 def test_fine_tuning_learns_two_classes_and_keeps_their_coarse_pixels(tmp_path):
     rng, place = (
         np.random.default_rng(0),
-        UTM | {"transform": UTM["transform"] * UTM["transform"].scale(4)},
+        UTM | {"transform": UTM["transform"] @ UTM["transform"].scale(4)},
     )
     objects = [("long", [6, 8, 40, 16]), ("round", [54, 28, 68, 42])]
     pixels = rng.rayleigh(20, (50, 80)).astype(np.float32)
