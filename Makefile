@@ -22,7 +22,7 @@ demo: env
 	$(PYTHON) tools/demo.py
 
 test: env
-	$(PYTHON) -m pytest
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Builds the wheel, and tests it outside the checkout, with no PyTorch.
 test-light:

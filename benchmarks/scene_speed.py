@@ -1,11 +1,12 @@
 """Time and memory of the whole `detect` command, beside YOLO11n's network alone in INT8.
 
-Usage: .peers/bin/python -m benchmarks.scene_speed [WORD ...]
+Usage: .peers/bin/python -m benchmarks.scene_speed [--rounds N] [WORD ...]
 
 Words pick the rows whose names hold them. The scenes are made of real ships and land on generated
 sea, because no whole product is among the data sets.
 """
 
+import argparse
 import os
 import shutil
 import statistics
@@ -28,7 +29,7 @@ from .mosaic import ENCODINGS, assemble, read_chips, write_tiled
 from .timing import report
 from .yolo import int8_rate
 
-SIZE, PATTERN, ROUNDS = (25_000, 16_700), (5_568, 6_250), 3
+SIZE, PATTERN = (25_000, 16_700), (5_568, 6_250)
 SHIPS = 80  # in the pattern, so about 1,000 in a scene
 # A child's peak memory starts at its parent's size, so the parent of `detect` must be small.
 _LAUNCHER = (
@@ -122,20 +123,21 @@ def inputs() -> dict[str, tuple[str, float, Callable[[Path], None]]]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         peer = int8_rate(assemble(read_chips(load_dataset("ssdd_test"))).amplitude, Path(scratch))
     for name, (file, megapixels, write) in inputs().items():
-        if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
+        if args.words and not any(word in name for word in args.words):
             continue
         with tempfile.TemporaryDirectory() as scratch:
             write(source := Path(scratch, file))
             output = Path(scratch, "ships.geojson" if megapixels else "ships.csv")
             os.sync()
-            runs = [
-                (*run_detect(source, output), peer())
-                for _ in range(1 if megapixels > 1000 else ROUNDS)
-            ]
+            runs = [(*run_detect(source, output), peer()) for _ in range(args.rounds)]
         seconds, memory, found, peer_rate = map(statistics.median, zip(*runs, strict=True))
         rates = [
             f"{megapixels / seconds:.0f}",

@@ -64,7 +64,7 @@ def datasets(model: str | None, split: str) -> None:
 
     scores, hits, ships = ranked_hits(*results.values())
     rows = []
-    for threshold in sorted({0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, detector.model.threshold}):
+    for threshold in sorted({0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, detector.model.threshold}):
         right = hits[scores >= threshold]
         rows.append([f"{threshold:.2f}", f"{right.mean():.1%}", f"{right.sum() / ships:.1%}"])
     report("SSDD and HRSID together", ["Threshold", "Precision", "Recall"], rows)

@@ -40,7 +40,7 @@ from ultralytics.nn.tasks import DetectionModel
 from ultralytics.utils.nms import non_max_suppression
 from ultralytics.utils.torch_utils import ModelEMA
 
-TIMED_TILES = 60
+TIMED_TILES = 40
 
 
 def int8_rate(pixels: np.ndarray, scratch: Path) -> Callable[[], float]:

@@ -16,4 +16,4 @@ venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir dist ./source
 venv/bin/python -m pip install --quiet "$(echo dist/*.whl)[test]"
 rm -r source
 cp -r "$root"/{tests,pyproject.toml} .
-venv/bin/python -m pytest tests/light
+venv/bin/python -m pytest tests/light --numprocesses 2

@@ -26,6 +26,9 @@ def random_contrast(
         ):  # 8-bit data sets saturate. Real ships go on up, over smooth sea.
             knee = rng.uniform(0.3, max(0.8 * top, 0.4))
             contrast = contrast + rng.uniform(0, 2) * np.maximum(_CONTRASTS - knee, 0)
+        elif kind < 0.75 and top > 5:  # A rougher sea swallows all but the brightest of a ship.
+            sunk = rng.uniform(0.3, 1) * (top - 3)
+            contrast = np.maximum(np.minimum(contrast, 0.8), _CONTRASTS - sunk)
         elif kind > 0.85 and top > 2.5:
             contrast = np.minimum(contrast, rng.uniform(2, top))
         grey = to_grey(contrast)

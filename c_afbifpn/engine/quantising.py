@@ -9,6 +9,7 @@ import onnx
 
 os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1")  # NNCF would report to its makers.
 import nncf
+from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
 
 def quantise(graph: onnx.ModelProto, images: Sequence[np.ndarray]) -> onnx.ModelProto:
@@ -20,7 +21,10 @@ def quantise(graph: onnx.ModelProto, images: Sequence[np.ndarray]) -> onnx.Model
         preset=nncf.QuantizationPreset.MIXED,
         subset_size=len(images),
         ignored_scope=nncf.Scope(names=_kept_exact(graph.graph), validate=False),
-        advanced_parameters=nncf.AdvancedQuantizationParameters(disable_bias_correction=True),
+        # By default a range is the mean of each image's, which would clip the brightest ships.
+        advanced_parameters=nncf.AdvancedQuantizationParameters(
+            activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX
+        ),
     )
     _round_before_enlarging(rounded.graph)
     return rounded

@@ -3,10 +3,12 @@
 import os
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from ..cache import cache_folder
 from ..errors import UserError
 from ..runtime import cores
 from .description import HULLS, KEY, MIN_SCORE, Description, parse_header
@@ -51,6 +53,10 @@ class OpenVinoEngine:
             "INFERENCE_NUM_THREADS": cores(),
             "ENABLE_CPU_PINNING": False,
         }
+        with suppress(OSError):  # Compiling takes as long as a small scene's search.
+            (folder := cache_folder() / "compiled").mkdir(parents=True, exist_ok=True)
+            if content is None and os.access(folder, os.W_OK):
+                options["CACHE_DIR"] = str(folder)
         self._compiled, self._threads = core.compile_model(model, "CPU", options), threading.local()
         # Two threads that both make a process's first call can deadlock in OpenVINO's bindings.
         self([np.zeros((32, 32, 1), np.uint8)])

@@ -10,7 +10,7 @@ import numpy as np
 from .raster import Raster, Window
 
 SLAB_ROWS = 128
-MAX_BYTES = 450 << 20  # Past this, a file in tiles is read window by window.
+MAX_BYTES = 450 << 20  # Past this, a file is read window by window, where its layout allows.
 
 
 def sweep(raster: Raster, windows: Sequence[Window]) -> Iterator[np.ndarray]:
@@ -21,8 +21,8 @@ def sweep(raster: Raster, windows: Sequence[Window]) -> Iterator[np.ndarray]:
     tallest = (spans[:, 3] - spans[:, 1]).max(initial=0)
     too_wide = (tallest + 2 * rows) * raster.width * raster.itemsize > MAX_BYTES
     sparse = (spans[:, 2:] - spans[:, :2]).prod(1).sum() < raster.width * raster.height / 2
-    striped = block_width >= raster.width or raster.sequential
-    if len(spans) < 2 or not raster.packed or ((too_wide or sparse) and not striped):
+    whole_rows = raster.packed and (block_width >= raster.width or raster.sequential)
+    if len(spans) < 2 or ((too_wide or sparse) and not whole_rows):
         yield from (raster.read(*window) for window in windows)
         return
     left, right = spans[:, 0].min(), spans[:, 2].max()

@@ -18,7 +18,7 @@ from c_afbifpn.config_file import load_config
 from c_afbifpn.data import read_image
 from c_afbifpn.errors import UserError
 from c_afbifpn.inference.sources import fetch
-from c_afbifpn.weights import load_weights, read_weights, shared, write_shared
+from c_afbifpn.weights import load_weights, read_weights, write_shared
 
 from ..support import C_AFBIFPN, DEMO, command, small_config, train_command
 
@@ -139,7 +139,7 @@ def test_a_shared_model_keeps_everything(finished_run, tmp_path, monkeypatch):
     weights = replace(weights, classes=['a "b" 船'], threshold=0.25)
     write_shared(weights, tmp_path / "a.safetensors")
     assert read_weights(tmp_path / "a.safetensors").header() == weights.header()
-    monkeypatch.setattr(shared, "FORMAT_VERSION", 0)
+    monkeypatch.setattr("c_afbifpn.inference.description.FORMAT_VERSION", 0)
     with pytest.raises(UserError, match="newer c_afbifpn"):
         read_weights(tmp_path / "a.safetensors")
 
@@ -147,7 +147,7 @@ def test_a_shared_model_keeps_everything(finished_run, tmp_path, monkeypatch):
 def test_default_predictor_runs_the_zoo_and_converted_models(chips, tmp_path):
     image = read_image(chips / "val/val_0000.png").repeat(3, 2)
     expected = Detector(LITE, threshold=0.01, device="cpu")(image)
-    command("export", "--output", tmp_path / "a.pth")
+    command("export", "--model", LITE, "--output", tmp_path / "a.pth")
     assert len(expected)
     for cfg in (model_zoo.get_config(LITE, trained=True), load_config(tmp_path / "a.yaml")):
         cfg.MODEL.DEVICE = "cpu"
