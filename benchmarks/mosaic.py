@@ -14,6 +14,8 @@ from c_afbifpn.data import Dataset, read_image
 from c_afbifpn.scenes.synthetic import draw_sea
 from c_afbifpn.scoring.metrics import Json, as_predictions, ground_truth
 
+GROUP = 40  # ships
+
 
 def _decibels(amplitude: np.ndarray) -> np.ndarray:
     return 20 * np.log10(amplitude / 200)
@@ -88,10 +90,19 @@ def write_tiled(path: Path, pixels: np.ndarray, width: int, height: int, **optio
 def detect_all(
     detector: Detector, images: Sequence[Labelled], encoding: str = "8-bit", **options: Any
 ) -> tuple[Json, list[Json]]:
-    """The truth and the predictions."""
-    records, predictions = [], []
-    for i, image in enumerate(images):
-        annotations = [{"bbox": box, "category_id": 0} for box in image.boxes]
-        records.append({"image_id": i, "annotations": annotations})
-        predictions += as_predictions(detector(ENCODINGS[encoding](image.amplitude), **options), i)
+    """The truth and the predictions.
+
+    Matching takes the square of an image's boxes, so a scene is scored in groups of neighbouring
+    ships, and each prediction goes with the ship nearest to it.
+    """
+    records: list[Json] = []
+    predictions = []
+    for image in images:
+        found = detector(ENCODINGS[encoding](image.amplitude), **options)
+        middles = (image.boxes[:, :2] + image.boxes[:, 2:]) / 2
+        nearest = np.linalg.norm(found.middles[:, None] - middles, axis=2).argmin(1)
+        for first in range(0, len(image.boxes), GROUP):
+            ships = [{"bbox": box, "category_id": 0} for box in image.boxes[first : first + GROUP]]
+            predictions += as_predictions(found[nearest // GROUP == first // GROUP], len(records))
+            records.append({"image_id": len(records), "annotations": ships})
     return ground_truth(Dataset("scene", records, ["ship"])), predictions

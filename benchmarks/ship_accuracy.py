@@ -142,7 +142,8 @@ def false_alarms(model: str | None, split: str) -> None:
 
 
 def scenes(model: str | None, split: str) -> None:
-    detector, rng = Detector(model, LOWEST), np.random.default_rng(0)
+    """Scores under 0.2 are left out."""
+    detector, rng = Detector(model, 0.2), np.random.default_rng(0)
     chips = read_chips(load_dataset(f"ssdd_{split}"))
     plain = assemble(chips)
     rows = [[name, *_cells(detect_all(detector, [plain], name))] for name in ENCODINGS]
