@@ -47,7 +47,7 @@ def afloat(shore: Shore, scores: np.ndarray, water: np.ndarray, relief: np.ndarr
     An islet is the one thing that the pixels cannot tell from a ship, so there the map decides.
     """
     inland = np.where(shore.on_land, shore.km, 0)
-    channel = ((water >= 0.3) & (relief > 1.25)) | ((water >= 0.85) & (relief > 0.8))
+    channel = ((water >= 0.3) & (relief > 1.25)) | (water >= 0.85)
     in_dock = (inland < DOCK_KM) & (scores >= DOCK_SCORE)
     in_river = channel & (scores >= RIVER_SCORE)
     return ~shore.islet & ((inland < QUAY_KM) | (relief < OPEN_WATER) | in_dock | in_river)
