@@ -163,9 +163,8 @@ class _RasterMask(Region):
 
 def _read_shapes(path: Path, title: str, scene: Scene, radius: float) -> Area:
     """With a `radius`, points count too. A field of that name, in metres, comes before it."""
-    layers = [name for name, _ in pyogrio.list_layers(path)]
     table = path.suffix.lower() == ".csv"
-    layers = layers if table else [name for name, geometry in pyogrio.list_layers(path) if geometry]
+    layers = [name for name, geometry in pyogrio.list_layers(path) if geometry or table]
     if len(layers) != 1:
         raise UserError(f"{title} has the layers {layers}. Save one alone.")
     options = {"layer": layers[0], **(_CSV_COLUMNS if table else {})}
