@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import build_model
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import deform_conv2d
@@ -54,19 +53,24 @@ def attention(m: Any, x: Tensor) -> Tensor:
     members = grid.unfold(0, high, high).unfold(1, wide, wide).reshape(-1, high * wide)
     real = members >= 0
     cells = x.flatten(2).transpose(1, 2)
-    q, k, v = (cells @ weight.flatten(1).T for weight in m.qkv.weight.chunk(3))  # Eq. 5
+    cells = cells if m.norm is None else m.norm(cells)
+    q, k, v = (cells @ weight.flatten(1).T for weight in m.qkv.weight.chunk(3))
     local = conv(m.lce, v.transpose(1, 2).reshape(n, c, h, w))
     q, k, v = q[:, members], k[:, members], v[:, members]
     q_mean, k_mean = ((t * real[..., None]).sum(2) / real.sum(1, keepdim=True) for t in (q, k))
-    routes = (q_mean @ k_mean.transpose(1, 2)).topk(min(m.topk, len(members))).indices  # Eq. 6, 7
+    affinity = q_mean @ k_mean.transpose(1, 2)  # Eq. 5
+    if m.own_region:
+        affinity.diagonal(dim1=1, dim2=2).fill_(math.inf)
+    routes = affinity.topk(min(m.topk, len(members))).indices  # Eq. 6
     index = routes.flatten(1)[:, :, None, None].expand(-1, -1, high * wide, c)
-    k, v = (t.gather(1, index).view(n, len(members), -1, c) for t in (k, v))  # Eq. 8
+    k, v = (t.gather(1, index).view(n, len(members), -1, c) for t in (k, v))  # Eq. 7, 8
     q, k, v = (t.unflatten(3, (-1, m.head_channels)).transpose(2, 3) for t in (q, k, v))
     scores = q @ k.transpose(3, 4) / math.sqrt(m.head_channels)
     scores = scores.masked_fill(~real[routes].flatten(2)[:, :, None, None], -math.inf)
     out = (scores.softmax(-1) @ v).transpose(2, 3).flatten(3)  # Eq. 9
     out = out[:, real][:, members[real].argsort()]
-    return out.transpose(1, 2).reshape(n, c, h, w) + local  # Eq. 10
+    out = out.transpose(1, 2).reshape(n, c, h, w) + local  # Eq. 10
+    return out if m.scale is None else x + m.scale[:, None, None] * out
 
 
 def _node(m: Any, *inputs: Tensor) -> Tensor:
@@ -126,9 +130,9 @@ def with_stock_heads(cfg: CfgNode) -> CfgNode:
     return cfg
 
 
-def literal_model(cfg: CfgNode, model: nn.Module) -> nn.Module:
-    """`model` again, with its weights, on these functions, the stock heads and plain layouts."""
-    literal = build_model(with_stock_heads(cfg)).to(memory_format=torch.contiguous_format)
+def literal_model(literal: nn.Module, model: nn.Module) -> nn.Module:
+    """Gives `literal` the weights of `model`, and a backbone on these functions in plain layout."""
+    literal.backbone.to(memory_format=torch.contiguous_format)
     literal.load_state_dict(model.state_dict())
     literal.backbone.bottom_up.register_forward_pre_hook(lambda _, x: x[0].contiguous())
     for module in literal.modules():

@@ -1,6 +1,6 @@
 """Times a training step and an inference of our networks, their literal forms and stock models.
 
-Usage: python -m benchmarks.networks [--sizes 352x512 ...] [--rounds N] [--batch N]
+Usage: python -m benchmarks.networks [--sizes 352x512 ...] [--rounds N] [--batch N] [--inference]
 """
 
 import argparse
@@ -23,20 +23,21 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from c_afbifpn.config_file import load_config
 from c_afbifpn.data.preprocess import to_tensor
+from c_afbifpn.engine.cuda_graph import replay_inference
 from c_afbifpn.engine.solver import Solver
 from c_afbifpn.modeling.build import build_detector
 from c_afbifpn.runtime import tune_process
 from c_afbifpn.scenes.synthetic import draw_sea
 
-from .literal import literal_model, with_stock_heads
+from .literal import literal_model
 from .timing import interleave, report
 
 STOCK = Path(detectron2.__file__).parent / "model_zoo/configs/COCO-Detection"
-RCNN, RETINANET, LEAN = "stock Faster R-CNN", "stock RetinaNet", "stock code, our SSDD config"
-OURS = {  # name: config, and the stock model to compare with
-    "C-AFBiFPN R50": ("SSDD/faster_rcnn_R_50_C_AFBiFPN.yaml", RCNN),
-    "RetinaGate R50": ("Aquarium/retinanet_R_50_SE_GFPN.yaml", RETINANET),
-    "ship_lite": ("SSDD/ship_lite.yaml", RCNN),
+RCNN, RETINANET = "stock Faster R-CNN", "stock RetinaNet"
+FPN_RCNN, FPN_RETINANET = "stock FPN, our R-CNN heads", "stock FPN, our RetinaNet head"
+OURS = {  # name: config, the stock model, and the one that differs only in its backbone and neck
+    "C-AFBiFPN R50": ("SSDD/faster_rcnn_R_50_C_AFBiFPN.yaml", RCNN, FPN_RCNN),
+    "RetinaGate R50": ("Aquarium/retinanet_R_50_SE_GFPN.yaml", RETINANET, FPN_RETINANET),
 }
 GPU = torch.cuda.is_available()
 # A learning rate near zero keeps the work the same from step to step.
@@ -46,14 +47,15 @@ OPTIONS = ["SOLVER.PRECISION", "mixed" if GPU else "float32", "SOLVER.BASE_LR", 
 def contenders() -> dict[str, tuple[CfgNode, nn.Module]]:
     stock_rcnn = [*OPTIONS, "MODEL.ROI_HEADS.NUM_CLASSES", 1]
     stock_retinanet = [*OPTIONS, "MODEL.RETINANET.NUM_CLASSES", 7]
-    configs = {name: load_config(path, OPTIONS) for name, (path, _) in OURS.items()} | {
+    configs = {name: load_config(path, OPTIONS) for name, (path, *_) in OURS.items()} | {
         RCNN: load_config(STOCK / "faster_rcnn_R_50_FPN_1x.yaml", stock_rcnn),
-        LEAN: with_stock_heads(load_config("SSDD/faster_rcnn_R_50_FPN.yaml", OPTIONS)),
+        FPN_RCNN: load_config("SSDD/faster_rcnn_R_50_FPN.yaml", OPTIONS),
+        FPN_RETINANET: load_config("Aquarium/retinanet_R_50_FPN.yaml", OPTIONS),
         RETINANET: load_config(STOCK / "retinanet_R_50_FPN_1x.yaml", stock_retinanet),
     }
     models = {}
     for name, cfg in configs.items():
-        model = build_detector(cfg) if name in OURS else build_model(cfg)
+        model = build_model(cfg) if name in (RCNN, RETINANET) else build_detector(cfg)
         # Random weights under frozen norms overflow. These scales keep features near 1.
         for key, buffer in model.backbone.bottom_up.named_buffers():
             if key.endswith("conv3.norm.weight"):
@@ -63,7 +65,7 @@ def contenders() -> dict[str, tuple[CfgNode, nn.Module]]:
         plain.INPUT.PATCH.SIZE = 0  # With patches, our solver would replay it as a CUDA graph.
         models[name] = cfg if name in OURS else plain, model
         if name in OURS:
-            models[f"{name}, literal"] = plain, literal_model(cfg, model)
+            models[f"{name}, literal"] = plain, literal_model(build_detector(cfg), model)
     return models
 
 
@@ -105,18 +107,17 @@ def machine_rate() -> float:
 
 def compare(title: str, runs: Mapping[str, Callable[[], object]], rounds: int, rate: float) -> None:
     """Memory and FLOPs are counted on a CPU alone: the counters do not see into a CUDA graph."""
-    seconds, rows = interleave(runs, rounds, warm_up=3 if GPU else 2), []
+    seconds, rows = interleave(runs, rounds, warm_up=4 if GPU else 2), []
     for name, run in runs.items():
         row = {"Model": name, "ms": f"{1000 * seconds[name]:.0f}"}
         if not GPU:
             row["Peak MB"] = f"{peak_bytes(run) / 2**20:.0f}"
         if name in OURS:
-            for column, peer in (("vs literal", f"{name}, literal"), ("vs stock", OURS[name][1])):
+            peers = f"{name}, literal", *OURS[name][1:]
+            for column, peer in zip(("vs literal", "vs stock", "vs FPN"), peers, strict=True):
                 row[column] = f"{seconds[peer] / seconds[name]:.2f}x"
             if not GPU:
                 row["Of machine"] = f"{count_flops(run) / seconds[name] / rate:.0%}"
-        elif name == LEAN:
-            row["vs stock"] = f"{seconds[RCNN] / seconds[name]:.2f}x"
         rows.append(row)
     report(title, list(rows[0]), [[row.get(column, "") for column in rows[0]] for row in rows])
 
@@ -126,21 +127,26 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", default=["256x256", "352x512", "1024x1024"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--batch", type=int, default=16 if GPU else 2, help="of a training step")
+    parser.add_argument("--inference", action="store_true", help="and no training")
     args = parser.parse_args()
     tune_process()
     torch.manual_seed(0)
     models = contenders()
     rate = 0.0 if GPU else machine_rate()
     frozen = {name: copy.deepcopy(model).eval() for name, (_, model) in models.items()}
+    for name in OURS if GPU else ():  # as `Detector` runs them
+        frozen[f"{name}, no graph"] = copy.deepcopy(frozen[name])
+        replay_inference(frozen[name].backbone)
     solvers = {name: Solver(cfg, model) for name, (cfg, model) in models.items()}
     for size in args.sizes:
         height, width = map(int, size.split("x"))
         large = height * width > 500_000
         batch = make_batch(models[RCNN][0], height, width, max(args.batch // (1 + large), 1))
         rounds = max(args.rounds // 3, 1) if large and not GPU else args.rounds
-        with EventStorage():
-            steps = {name: partial(solver.step, batch) for name, solver in solvers.items()}
-            compare(f"Training step, {len(batch)} x {size}", steps, rounds, rate)
+        if not args.inference:
+            with EventStorage():
+                steps = {name: partial(solver.step, batch) for name, solver in solvers.items()}
+                compare(f"Training step, {len(batch)} x {size}", steps, rounds, rate)
         with torch.no_grad():
             passes = {name: partial(model, batch[:1]) for name, model in frozen.items()}
             compare(f"Inference, {size}", passes, 2 * rounds, rate)

@@ -13,22 +13,31 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
     if not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"
 
+    # One of timm's models, such as "efficientnet_b0", under either neck in the ResNet's place. Its
+    # maps take the ResNet's names, res2 to res5. MODEL.WEIGHTS names its pretrained weights.
+    cfg.MODEL.TIMM = ""
+
     # Both necks take their inputs and width from MODEL.FPN.IN_FEATURES and OUT_CHANNELS.
     neck = cfg.MODEL.AFBIFPN = CfgNode()
     neck.NORM = "BN"  # Open. Any of Detectron2's norms, or "" for none
     neck.NUM_REPEATS = 1  # Open. Passes of Eq. 11-16
     neck.NODE_CONV = True  # Open. BiFPN's separable convolution after each weighted sum
+    neck.ZOOM = 1  # Not in the paper. 2 enlarges the input, and halves every level's stride
     neck.CFE = CfgNode()
     neck.CFE.ENABLED = True  # Eq. 1-4. Off: a 1x1 lateral
     neck.CFE.BRANCH_CHANNELS = ()  # Open. Widths of B1, B2 and B3. Empty: about a third each
     neck.CFE.DILATIONS = (3, 5)  # Open. Of the last convolutions of B1 and B2
     neck.ATTENTION = CfgNode()
-    neck.ATTENTION.ENABLED = True  # BA(.) of Eq. 12-15
+    neck.ATTENTION.ENABLED = True  # BA(.) of Eq. 13-16
     neck.ATTENTION.REGION_SIZE = 4  # Open. The side of a region, in cells
     neck.ATTENTION.NUM_REGIONS = 0  # Open. S. Above 0, it replaces REGION_SIZE
-    neck.ATTENTION.TOPK = 4  # Open. k of Eq. 7
+    neck.ATTENTION.TOPK = 4  # Open. k of Eq. 6
     neck.ATTENTION.HEAD_CHANNELS = 32  # Open. d_k of Eq. 9
     neck.ATTENTION.LCE_KERNEL = 5  # Open. The depthwise kernel of LCE(V) in Eq. 10
+    # These three are not in the paper.
+    neck.ATTENTION.PRE_NORM = False  # A layer norm before Q, K and V
+    neck.ATTENTION.RESIDUAL = False  # F + scale * BA(F), with a learnt scale that starts at 0
+    neck.ATTENTION.OWN_REGION = False  # One of a region's k routes is always to itself
 
     gate = cfg.MODEL.RETINAGATE = CfgNode()
     gate.SE = True  # One SE block after each ResNet stage
@@ -36,6 +45,8 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
     gate.FUSION = True  # Sum the pyramid into one map
     gate.GATE = True  # Off: the same sum with no gate, the ablation's control
     gate.GATE_REDUCTION = 16  # Open. r of the gate
+    # Not in the paper. Where the fused map is added to each level, its share is learnt from 0.
+    gate.SCALE = False
 
     # ShipDetector also reads MODEL.ROI_HEADS' NUM_CLASSES, SCORE_THRESH_TEST and NMS_THRESH_TEST,
     # and its BATCH_SIZE_PER_IMAGE, as the mean number of crops that train the second stage.

@@ -25,6 +25,7 @@ def check_device(name: str, processes: int = 1) -> torch.device:
     return device
 
 
+@cache
 def low_precision(device: torch.device) -> torch.dtype | None:
     """The 16-bit type that `device` computes faster than float32, if there is one."""
     if device.type == "cuda":
@@ -33,7 +34,6 @@ def low_precision(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if device.type == "cpu" and _cpu_has_bfloat16() else None
 
 
-@cache
 def _cpu_has_bfloat16() -> bool:
     flags = Path("/proc/cpuinfo")  # PyTorch has no public name for this.
     return flags.is_file() and "avx512_bf16" in flags.read_text()

@@ -6,6 +6,7 @@ unbroken one would, and so does any number of threads or processes.
 
 from collections import abc
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,10 @@ from .patches import PatchSampler
 from .preprocess import load_pixels, resize_for_test, to_tensor
 from .workers import in_processes
 
-CACHE_BYTES = 1 << 30
+CACHE_BYTES = 1 << 30  # in each process, for up to four of them
+# On a small patch, all cells of RetinaNet's coarsest level touch the border, and the inner cells of
+# a whole image then give false detections. So some steps take fewer, wider patches.
+FEWEST_CELLS, WIDE_CELLS, WIDE_PERIOD = 4, 6, 4
 Batch = list[dict[str, Any]]
 
 
@@ -36,6 +40,14 @@ def evaluation_input(record: Record, cfg: CfgNode) -> dict[str, Any]:
         "height": pixels.shape[0],
         "width": pixels.shape[1],
     }
+
+
+def _wide_side(cfg: CfgNode) -> int:
+    side, levels = cfg.INPUT.PATCH.SIZE, cfg.MODEL.RETINANET.IN_FEATURES
+    if cfg.MODEL.META_ARCHITECTURE != "RetinaNet":
+        return side
+    stride = max((2**level for level in range(10) if f"p{level}" in levels), default=0)
+    return side if side >= FEWEST_CELLS * stride else WIDE_CELLS * stride
 
 
 class TrainBatches:
@@ -56,7 +68,7 @@ class TrainBatches:
         workers = min(self.cfg.DATALOADER.NUM_WORKERS, 1 if device.type == "cpu" else 16)
         # Patches are mostly Python's work. Whole images are Pillow's, and too large for a pipe.
         if workers > 1 and self.cfg.INPUT.PATCH.SIZE:
-            self._room //= workers
+            self._room = CACHE_BYTES * min(workers, 4) // workers
             return in_processes(self, iterations, workers)
         return prefetch(self, iterations, workers)
 
@@ -66,7 +78,11 @@ class TrainBatches:
         if epoch != iteration // per_epoch:
             _, order = self._epoch = iteration // per_epoch, self._shuffle(iteration // per_epoch)
         batch = order[iteration % per_epoch]
-        make = self._patch if self.cfg.INPUT.PATCH.SIZE else self._whole
+        side = usual = self.cfg.INPUT.PATCH.SIZE
+        if usual and iteration % WIDE_PERIOD == WIDE_PERIOD - 1:
+            side = _wide_side(self.cfg)
+            batch = batch[: max(len(batch) * usual**2 // side**2, 2 * self.world_size)]
+        make = partial(self._patch, side=side) if side else self._whole
         flip = iteration < self.cfg.INPUT.FLIP_UNTIL * self.cfg.SOLVER.MAX_ITER
         return [
             make(self.records[batch[slot]], flip, default_rng([self.cfg.SEED, 1, iteration, slot]))
@@ -94,8 +110,8 @@ class TrainBatches:
             self._room -= pixels.nbytes
         return pixels
 
-    def _patch(self, record: Record, flip: bool, rng: Generator) -> dict[str, Any]:
-        pixels, objects = self.patches.sample(record, flip, rng)
+    def _patch(self, record: Record, flip: bool, rng: Generator, side: int) -> dict[str, Any]:
+        pixels, objects = self.patches.sample(record, flip, rng, side)
         boxes = objects.labelled_boxes().clip(0, len(pixels))
         instances = Instances(
             pixels.shape[:2],

@@ -40,9 +40,9 @@ class PatchSampler:
         self._clutter: dict[int, tuple[float, np.ndarray]] = {}
         self._donors = [r for r in records if self.options.PASTE and self._of(r).trust.any()]
 
-    def sample(self, record: Record, flip: bool, rng: Generator) -> Crop:
+    def sample(self, record: Record, flip: bool, rng: Generator, side: int) -> Crop:
         """One patch. A mosaic takes its largest part from `record` and the rest at random."""
-        options, side = self.options, self.options.SIZE
+        options = self.options
         cells = [(0, 0, side, side)]
         small = max(self.pixels(record).shape[:2]) < side * 2 / 3
         if rng.random() < options.MOSAIC or (small and options.MOSAIC):

@@ -13,6 +13,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "MODEL.META_ARCHITECTURE": ("GeneralizedRCNN", "RetinaNet", "ShipDetector"),
     "MODEL.RESNETS.DEPTH": (18, 34, 50, 101, 152),
     "MODEL.AFBIFPN.NORM": ("BN", "SyncBN", "FrozenBN", "GN", ""),
+    "MODEL.AFBIFPN.ZOOM": (1, 2),
     "INPUT.FORMAT": ("RGB", "BGR"),
     "INPUT.MODALITY": ("photo", "sar"),
     "INPUT.UNITS": UNITS,

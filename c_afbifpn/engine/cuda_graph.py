@@ -1,9 +1,11 @@
-"""Replays a backbone's training passes as CUDA graphs.
+"""Replays a backbone's passes as CUDA graphs.
 
-On small patches, launching a backbone's thousands of kernels takes longer than running them.
+Launching a backbone's thousands of kernels takes longer than running them.
 """
 
+import threading
 import warnings
+from collections import Counter
 
 import torch
 from detectron2.config import CfgNode
@@ -12,17 +14,24 @@ from detectron2.utils import comm
 from torch import Tensor
 
 from ..modeling import AFBiFPN
+from ..modeling.ship_backbone import ShipBackbone
+
+SIGHTINGS = 3  # of an input shape before inference captures it, which takes as long as three passes
+MAX_GRAPHS = 4
+
+
+def is_capturable(cfg: CfgNode, backbone: Backbone) -> bool:
+    """Whether it is on a GPU, and its operators are known to allow a capture."""
+    return (
+        next(backbone.parameters()).is_cuda
+        and isinstance(backbone, AFBiFPN | FPN | ShipBackbone)
+        and not any(cfg.MODEL.RESNETS.DEFORM_ON_PER_STAGE)
+    )
 
 
 def can_replay(cfg: CfgNode, backbone: Backbone) -> bool:
-    """It takes one input shape, one process, and operators that are known to allow a capture."""
-    return (
-        cfg.MODEL.DEVICE.startswith("cuda")
-        and cfg.INPUT.PATCH.SIZE > 0
-        and comm.get_world_size() == 1
-        and isinstance(backbone, AFBiFPN | FPN)
-        and not any(cfg.MODEL.RESNETS.DEFORM_ON_PER_STAGE)
-    )
+    """Training also needs one input shape and one process."""
+    return cfg.INPUT.PATCH.SIZE > 0 and comm.get_world_size() == 1 and is_capturable(cfg, backbone)
 
 
 def replay_backbone(backbone: Backbone) -> None:
@@ -44,3 +53,28 @@ def replay_backbone(backbone: Backbone) -> None:
         return graphed(sample)
 
     backbone.forward = capture
+
+
+def replay_inference(backbone: Backbone) -> None:
+    """For a backbone on a GPU that will be neither trained nor moved. Threads may share it."""
+    eager, lock = backbone.forward, threading.Lock()
+    seen: Counter[torch.Size] = Counter()
+    graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensor, dict[str, Tensor]]] = {}
+
+    def forward(x: Tensor) -> dict[str, Tensor]:
+        with lock, torch.cuda.device(x.device):
+            seen[x.shape] += 1
+            if seen[x.shape] == SIGHTINGS and len(graphs) < MAX_GRAPHS:
+                graph, sample = torch.cuda.CUDAGraph(), x.clone()
+                uncached = torch.autocast("cuda", None, torch.is_autocast_enabled("cuda"), False)
+                torch.clear_autocast_cache()  # The graph would outlive the casts that it held.
+                with uncached, torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                    graphs[x.shape] = graph, sample, eager(sample)
+            if x.shape not in graphs:
+                return eager(x)
+            graph, sample, maps = graphs[x.shape]
+            sample.copy_(x)
+            graph.replay()
+            return {name: level.clone() for name, level in maps.items()}
+
+    backbone.forward = forward

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from ..devices import low_precision
 
@@ -34,23 +35,48 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for weight in (p for p in group["params"] if p.grad is not None):
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(self._direction(weight, weight.grad), alpha=group["lr"])
+            rate, decay = group["lr"], group["weight_decay"]
+            weights = [p for p in group["params"] if p.grad is not None]
+            for weight in weights:
+                state = self.state[weight]
+                for name in ("mean", "square")[: 1 + _is_thin(weight)]:
+                    if name not in state:
+                        state[name] = torch.zeros_like(weight)
+                if not _is_thin(weight):
+                    weight.mul_(1 - rate * decay).sub_(_direction(weight, state), alpha=rate)
+            self._adam(list(filter(_is_thin, weights)), rate, decay)
 
-    def _direction(self, weight: Tensor, gradient: Tensor) -> Tensor:
-        state = self.state[weight]
-        if not state:
-            state.update(step=0, mean=torch.zeros_like(weight))
-        state["step"] += 1
-        mean = state["mean"].lerp_(gradient, 1 - MOMENTUM)
-        rows, columns = len(weight), weight[0].numel()
-        if min(rows, columns) >= MIN_SIDE:
-            ahead = gradient.lerp(mean, MOMENTUM).movedim(1, -1)  # as channels-last weights lie
-            fast = low_precision(weight.device) == torch.bfloat16
-            update = orthogonalise(ahead.reshape(rows, -1).to(torch.bfloat16 if fast else None))
-            return update.view(ahead.shape).movedim(-1, 1) * (0.2 * max(rows, columns) ** 0.5)
-        square = state.setdefault("square", torch.zeros_like(weight))
-        square.lerp_(gradient.square(), 1 - SQUARE_MOMENTUM)
-        spread = (square / (1 - SQUARE_MOMENTUM ** state["step"])).sqrt_().add_(1e-8)
-        return mean / spread / (1 - MOMENTUM ** state["step"])
+    def _adam(self, weights: list[Tensor], rate: float, decay: float) -> None:
+        states = [self.state[weight] for weight in weights]
+        for state in states:
+            state["step"] = torch.as_tensor(state.get("step", 0), dtype=torch.float32)
+        means, squares, steps = ([s[key] for s in states] for key in ("mean", "square", "step"))
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        adamw(
+            weights,
+            gradients,
+            means,
+            squares,
+            [],
+            steps,
+            foreach=True,
+            amsgrad=False,
+            beta1=MOMENTUM,
+            beta2=SQUARE_MOMENTUM,
+            lr=rate,
+            weight_decay=decay,
+            eps=1e-8,
+            maximize=False,
+        )
+
+
+def _is_thin(weight: Tensor) -> bool:
+    return min(len(weight), weight.numel() // len(weight)) < MIN_SIDE
+
+
+def _direction(weight: Any, state: dict[str, Tensor]) -> Tensor:
+    mean = state["mean"].lerp_(weight.grad, 1 - MOMENTUM)
+    ahead = weight.grad.lerp(mean, MOMENTUM).movedim(1, -1)  # as channels-last weights lie
+    fast = low_precision(weight.device) == torch.bfloat16
+    update = orthogonalise(ahead.reshape(len(weight), -1).to(torch.bfloat16 if fast else None))
+    return update.view(ahead.shape).movedim(-1, 1) * (0.2 * max(update.shape) ** 0.5)

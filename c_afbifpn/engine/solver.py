@@ -9,6 +9,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.solver import build_lr_scheduler, get_default_optimizer_params
 from detectron2.solver.build import maybe_add_gradient_clipping, reduce_param_groups
+from detectron2.structures import Boxes, Instances
 from detectron2.utils import comm
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -19,7 +20,7 @@ from ..devices import low_precision, pool_in_float32
 from .cuda_graph import can_replay, replay_backbone
 from .muon import Muon
 
-_RESNET = r"\.(stem|res\d\.\d+)\."  # The SE blocks are res2.se and so on.
+_RESNET = r"\.(stem|res\d\.\d+|timm(?!.*\.se\.(squeeze|excite)\.))\."  # without our SE blocks
 _NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm
 
 
@@ -89,8 +90,7 @@ class Solver:
     def step(self, batch: list[dict[str, Any]]) -> dict[str, float]:
         """Returns the losses. Raises `FloatingPointError` if it diverged and spoilt the model."""
         solver = self.cfg.SOLVER
-        # Copied now, while the device is idle. The model's own copies would each wait for it.
-        batch = [{key: value.to(self.device) for key, value in item.items()} for item in batch]
+        batch = [{key: _sent(value, self.device) for key, value in item.items()} for item in batch]
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None):
             losses = self.forward(batch)
         self.scaler.scale(torch.stack([loss.float() for loss in losses.values()]).sum()).backward()
@@ -143,6 +143,18 @@ class Solver:
             self.model.loss_normalizer = state["loss_normalizer"]
         self.iteration = state["iteration"]
         self._schedule()
+
+
+def _sent(value: Any, device: torch.device) -> Any:
+    """`value` on `device`. Detectron2's own copies would each wait for it."""
+    if isinstance(value, Tensor):
+        return value.to(device, non_blocking=True)
+    if isinstance(value, Boxes):
+        return type(value)(_sent(value.tensor, device))
+    if isinstance(value, Instances):
+        fields = {name: _sent(field, device) for name, field in value.get_fields().items()}
+        return Instances(value.image_size, **fields)
+    return value.to(device)
 
 
 def _changing(model: nn.Module) -> list[Tensor]:

@@ -17,6 +17,7 @@ from ..inference.detections import Detections
 from ..modeling.build import Model, build_detector
 from ..modeling.rpn import SparseRPN
 from ..weights import Weights, load_weights
+from .cuda_graph import is_capturable, replay_inference
 
 MAX_OBJECTS = 3_000  # in one tile or photo
 GPU_BATCH = 8
@@ -53,6 +54,8 @@ class TorchEngine:
         self.batch = GPU_BATCH if self.half else 1
         if self.half:
             pool_in_float32(self.model)
+            if is_capturable(self.cfg, self.model.backbone):
+                replay_inference(self.model.backbone)
 
     @torch.inference_mode()
     def __call__(self, tiles: Sequence[np.ndarray]) -> list[Detections]:
@@ -61,7 +64,7 @@ class TorchEngine:
         for i, tile in enumerate(tiles):  # Padding to another tile's size would change a result.
             alike[tile.shape].append(i)
         for group in alike.values():
-            for batch in batched(group, self.batch, strict=False):
+            for batch in batched(group, self.batch):
                 with torch.autocast(self.device.type, torch.float16, enabled=self.half):
                     found = self.model([{"image": to_tensor(tiles[i], self.cfg)} for i in batch])
                 results |= dict(zip(batch, map(_detections, found), strict=True))

@@ -175,7 +175,7 @@ class Detector:
         def detect(windows: Sequence[Window]) -> Iterator[Detections]:
             wanted = [window for window in windows if scope is None or scope.searches(window)]
             raws = zip(*(sweep(raster, wanted) for raster in scene.rasters), strict=True)
-            batches = batched(zip(wanted, raws, strict=True), engine.batch, strict=False)
+            batches = batched(zip(wanted, raws, strict=True), engine.batch)
             results = prefetch(search, batches, engine.streams * large, 4 * engine.streams)
             found, searched = (one for batch in results for one in batch), set(wanted)
             bar.total += len(windows)

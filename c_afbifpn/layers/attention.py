@@ -19,7 +19,7 @@ _GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPB
 
 
 class RoutingAttention(nn.Module):
-    """(N, C, H, W) -> (N, C, H, W), for any H and W. No residual and no output projection.
+    """(N, C, H, W) -> (N, C, H, W), for any H and W. It has no output projection.
 
     Args:
         region_size: the side of a region, in cells.
@@ -27,6 +27,9 @@ class RoutingAttention(nn.Module):
         topk: the paper's k.
         head_channels: d_k.
         lce_kernel: the side of the depthwise convolution on V.
+        pre_norm: normalise each cell's channels first.
+        residual: return x + scale * BA(x), with a learnt scale for each channel that starts at 0.
+        own_region: one of the k routes is always a region's own.
     """
 
     def __init__(
@@ -37,6 +40,9 @@ class RoutingAttention(nn.Module):
         topk: int = 4,
         head_channels: int = 32,
         lce_kernel: int = 5,
+        pre_norm: bool = False,
+        residual: bool = False,
+        own_region: bool = False,
     ) -> None:
         super().__init__()
         self.head_channels = min(head_channels, channels)
@@ -47,8 +53,10 @@ class RoutingAttention(nn.Module):
             )
         if lce_kernel % 2 == 0:
             raise ValueError(f"The LCE kernel must be odd, not {lce_kernel}.")
-        self.channels, self.topk = channels, topk
+        self.channels, self.topk, self.own_region = channels, topk, own_region
         self.region_size, self.num_regions = region_size, num_regions
+        self.norm = nn.LayerNorm(channels) if pre_norm else None
+        self.scale = nn.Parameter(torch.zeros(channels)) if residual else None
         self.qkv = nn.Conv2d(channels, 3 * channels, 1, bias=False)
         self.lce = ConvNorm(channels, channels, lce_kernel, groups=channels)
         # With no residual, only LCE(V) can carry a cell's own features. It starts as the identity.
@@ -76,17 +84,19 @@ class RoutingAttention(nn.Module):
             width = self.head_channels
             return t.reshape(n * regions, -1, c // width, width).transpose(1, 2)
 
-        query, key, value = self.qkv(x).split(c, dim=1)  # Eq. 5
+        cells = x if self.norm is None else self.norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        query, key, value = self.qkv(cells).split(c, dim=1)
         local = self.lce(value)
         query, key, value = partition(query), partition(key), partition(value)
         real = partition(torch.ones_like(x[:, :1]))
         routes = self._route(query, key, real, n, regions)
         mask = (real[routes] > 0).reshape(n * regions, 1, 1, -1) if ragged else None
-        key, value = key.index_select(0, routes), value.index_select(0, routes)  # Eq. 8
+        key, value = key.index_select(0, routes), value.index_select(0, routes)  # Eq. 7, 8
         out = _attend(heads(query), heads(key), heads(value), mask)  # Eq. 9
         out = out.transpose(1, 2).reshape(n, rows, columns, high, wide, c).transpose(2, 3)
         out = out.reshape(n, rows * high, columns * wide, c)[:, :h, :w]
-        return local + out.permute(0, 3, 1, 2)  # Eq. 10
+        out = local + out.permute(0, 3, 1, 2)  # Eq. 10
+        return out if self.scale is None else x.addcmul(out, self.scale.to(x.dtype).view(-1, 1, 1))
 
     @torch.no_grad()
     def _route(self, query: Tensor, key: Tensor, real: Tensor, n: int, regions: int) -> Tensor:
@@ -94,13 +104,16 @@ class RoutingAttention(nn.Module):
         precise = torch.promote_types(query.dtype, torch.float32)
         with torch.autocast(query.device.type, enabled=False):
             count = real.to(precise).sum(1)
-            query, key = (
+            query, key = (  # Eq. 5
                 (t.to(precise).sum(1) / count).reshape(n, regions, -1) for t in (query, key)
             )
-            affinity = query @ key.transpose(1, 2)  # Eq. 6
+            affinity = query @ key.transpose(1, 2)
+        if self.own_region:
+            index = torch.arange(regions, device=query.device)
+            affinity = affinity.masked_fill(index[:, None] == index, torch.inf)
         # While tracing, a size is a tensor, and `min` would fix the result in the graph.
         k = regions.clamp(max=self.topk) if isinstance(regions, Tensor) else min(regions, self.topk)
-        routes = affinity.topk(k, dim=2).indices  # Eq. 7
+        routes = affinity.topk(k, dim=2).indices  # Eq. 6
         return (routes + torch.arange(n, device=query.device).view(-1, 1, 1) * regions).flatten()
 
 

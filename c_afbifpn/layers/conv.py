@@ -49,6 +49,13 @@ class ConvNorm(nn.Conv2d):
             return norm(self.convolve(x, self.weight, None))
         if torch.jit.is_tracing():
             return self._affine(x, fold=True)
+        if x.is_cuda and not norm.training:
+            # There the six launches that fold a norm take longer than one pass over the map.
+            y, statistics = (
+                self.convolve(x, self.weight, None),
+                (norm.running_mean, norm.running_var),
+            )
+            return F.batch_norm(y, *statistics, norm.weight, norm.bias, eps=norm.eps)
         rows, columns = (-(-x.shape[2 + i] // self.stride[i]) for i in range(2))
         cells = len(x) * rows * columns
         # A single cell has no variance, so there even a batch norm in training uses its averages.

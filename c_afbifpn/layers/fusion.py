@@ -71,11 +71,11 @@ class AFBiFPNLayer(nn.Module):
         """Each level is (N, C, H, W), with half the H and W of the one before, rounded up."""
         above, attended = pyramid[-1], {}
         for i in range(len(pyramid) - 2, 0, -1):
-            fused = self.top_down[i - 1](pyramid[i], coarser=above)  # Eq. 11, 12
+            fused = self.top_down[i - 1](pyramid[i], coarser=above)  # Eq. 12, 14
             above = attended[i] = self.attention[i - 1](fused)
-        outputs = [self.outputs[0](pyramid[0], coarser=above)]  # Eq. 13
+        outputs = [self.outputs[0](pyramid[0], coarser=above)]  # Eq. 16
         for i in range(1, len(pyramid)):
             below = F.max_pool2d(outputs[-1], 2, ceil_mode=True)
             beside = [attended[i]] if i in attended else []
-            outputs.append(self.outputs[i](pyramid[i], *beside, below))  # Eq. 14-16
+            outputs.append(self.outputs[i](pyramid[i], *beside, below))  # Eq. 15, 13, 11
         return outputs

@@ -9,10 +9,11 @@ from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec, get_norm
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..layers import CFE, AFBiFPNLayer, ConvNorm, RoutingAttention
 from ..layers.conv import NormFactory
-from .resnet import build_resnet
+from .resnet import build_bottom_up
 
 _PAPER_LAYER = partial(AFBiFPNLayer, attention=RoutingAttention)
 
@@ -27,6 +28,7 @@ class AFBiFPN(Backbone):
         lateral: builds the module that takes each of them from its width to `out_channels`.
         layer: builds one fusion pass, from the width and the number of levels.
         extra_levels: levels to add above the last input, by strided convolutions, before fusion.
+        zoom: a power of 2 to enlarge the input by. Small objects then get finer maps.
     """
 
     def __init__(
@@ -39,18 +41,19 @@ class AFBiFPN(Backbone):
         repeats: int = 1,
         extra_levels: int = 0,
         norm: NormFactory = nn.BatchNorm2d,
+        zoom: int = 1,
     ) -> None:
         super().__init__()
         shapes = [bottom_up.output_shape()[name] for name in in_features]
         levels = len(shapes) + extra_levels
-        self.bottom_up, self.in_features = bottom_up, tuple(in_features)
+        self.bottom_up, self.in_features, self.zoom = bottom_up, tuple(in_features), zoom
         self.laterals = nn.ModuleList(lateral(shape.channels, out_channels) for shape in shapes)
         self.extras = nn.ModuleList(
             ConvNorm(out_channels, out_channels, 3, norm(out_channels), stride=2)
             for _ in range(extra_levels)
         )
         self.layers = nn.ModuleList(layer(out_channels, levels) for _ in range(repeats))
-        first = int(math.log2(shapes[0].stride))
+        first = int(math.log2(shapes[0].stride // zoom))
         self._out_feature_strides = {f"p{i}": 2**i for i in range(first, first + levels + 1)}
         self._out_features = list(self._out_feature_strides)
         self._out_feature_channels = dict.fromkeys(self._out_features, out_channels)
@@ -62,6 +65,8 @@ class AFBiFPN(Backbone):
         return self._size_divisibility
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
+        if self.zoom > 1:
+            x = F.interpolate(x, scale_factor=float(self.zoom), mode="bilinear")
         stages = self.bottom_up(x.contiguous(memory_format=torch.channels_last))
         pairs = zip(self.laterals, self.in_features, strict=True)
         pyramid = [lateral(stages.pop(name)) for lateral, name in pairs]
@@ -94,11 +99,14 @@ def build_resnet_afbifpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> AFBiF
             routing.TOPK,
             routing.HEAD_CHANNELS,
             routing.LCE_KERNEL,
+            routing.PRE_NORM,
+            routing.RESIDUAL,
+            routing.OWN_REGION,
         )
 
-    bottom_up = build_resnet(cfg, input_shape)
+    bottom_up = build_bottom_up(cfg, input_shape)
     in_features = cfg.MODEL.FPN.IN_FEATURES
-    last = int(math.log2(bottom_up.output_shape()[in_features[-1]].stride))
+    last = int(math.log2(bottom_up.output_shape()[in_features[-1]].stride // neck.ZOOM))
     head = (
         cfg.MODEL.RETINANET if cfg.MODEL.META_ARCHITECTURE == "RetinaNet" else cfg.MODEL.ROI_HEADS
     )
@@ -112,6 +120,7 @@ def build_resnet_afbifpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> AFBiF
         repeats=neck.NUM_REPEATS,
         extra_levels=top - last,
         norm=norm,
+        zoom=neck.ZOOM,
     )
 
 

@@ -32,7 +32,14 @@ def pad(tensors: Sequence[Tensor]) -> Tensor:
     return padded if padded.shape[1] else padded.new_zeros(len(padded), 1, *padded.shape[2:])
 
 
-def _each_image(function: Callable[[Tensor, Tensor], Any], a: Tensor, b: Tensor) -> Any:
+def clip(boxes: Tensor, image_sizes: Sequence[tuple[int, int]]) -> Tensor:
+    """(N, R, 4) boxes, each to its image's height and width."""
+    corners = torch.tensor([[[w, h, w, h]] for h, w in image_sizes])
+    return boxes.clamp(min=0).minimum(corners.to(boxes.device, non_blocking=True))
+
+
+def each_image(function: Callable[[Tensor, Tensor], Any], a: Tensor, b: Tensor) -> Any:
+    """`function` of each image's (A, ...) and (B, ...), on as many images at once as fit."""
     images = max(MAX_PAIRS // (a.shape[1] * b.shape[1]), 1)
     return torch.vmap(function, chunk_size=images if images < len(a) else None)(a, b)
 
@@ -51,7 +58,7 @@ def match(matcher: Matcher, truth: Tensor, boxes: Tensor) -> tuple[Tensor, Tenso
             labels = labels.masked_fill(closest.any(0), 1)
         return matches, labels.masked_fill(~boxes.bool().any(1), -1)
 
-    return _each_image(one, truth, boxes)
+    return each_image(one, truth, boxes)
 
 
 def sample(labels: Tensor, count: int, positive_fraction: float) -> Tensor:
@@ -74,7 +81,7 @@ def nms(boxes: Tensor, present: Tensor, threshold: float) -> Tensor:
     Each pass drops what the last pass's survivors overlap, and settles at least one more box. So
     the fixed point is the greedy result (Cluster-NMS: Zheng et al., 2020).
     """
-    beats = _each_image(lambda a, b: box_iou(a, b) > threshold, boxes, boxes).tril(-1)
+    beats = each_image(lambda a, b: box_iou(a, b) > threshold, boxes, boxes).tril(-1)
     keep = present
     while True:
         for _ in range(NMS_PASSES):
@@ -94,17 +101,12 @@ def top_proposals(
 ) -> list[Instances]:
     """`find_top_rpn_proposals`, for all levels' (N, R, 4) boxes and each one's (N, R_i) scores."""
     n = len(image_sizes)
-    starts, corners = (
-        torch.tensor(values).to(boxes.device, non_blocking=True)[:, None]
-        for values in (
-            [0, *accumulate(x.shape[1] for x in scores[:-1])],
-            [[w, h, w, h] for h, w in image_sizes],
-        )
-    )
+    starts = torch.tensor([0, *accumulate(x.shape[1] for x in scores[:-1])])[:, None]
+    starts = starts.to(boxes.device, non_blocking=True)
     levels = pad_sequence([x.T for x in scores], True, -torch.inf).movedim(2, 0).float()
     best, index = levels.topk(min(per_level, levels.shape[2]))
     index = (index + starts).clamp(max=boxes.shape[1] - 1).reshape(n, -1, 1)
-    boxes, best = boxes.take_along_dim(index, 1).clamp(min=0).minimum(corners), best.reshape(n, -1)
+    boxes, best = clip(boxes.take_along_dim(index, 1), image_sizes), best.reshape(n, -1)
     present = (boxes[..., 2:] - boxes[..., :2] > min_side).all(2) & (best > -torch.inf)
     groups = n * len(scores)
     keep = nms(boxes.view(groups, -1, 4), present.view(groups, -1), threshold).view(n, -1)

@@ -36,10 +36,15 @@ def config_errors() -> Iterator[None]:
 
 def build_detector(cfg: CfgNode) -> Model:
     """The stock model, with channels-last weights in its heads too. RetinaNet's gets faster."""
+    grouped = is_dense(cfg) and cfg.MODEL.RETINANET.NORM == "GN"
+    if grouped:  # Detectron2 0.6 tries this norm on one channel, and fails.
+        cfg = cfg.clone()
+        cfg.defrost()
+        cfg.MODEL.RETINANET.NORM = ""
     with config_errors():
         model = build_model(cfg)
     if is_dense(cfg):
-        model.head = LevelHead(model.head)  # Detectron2 has no registry for it.
+        model.head = LevelHead(model.head, grouped).to(model.device)  # It has no registry.
     return model.to(memory_format=torch.channels_last)
 
 

@@ -7,20 +7,31 @@ from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, FPN, ResNet
 from detectron2.modeling.backbone.fpn import LastLevelMaxPool, LastLevelP6P7
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import UserError
 from ..layers import GatedFusion, SqueezeExcite
-from .resnet import build_resnet
+from .resnet import build_bottom_up
+from .timm_backbone import TimmBackbone
 
 FUSED = "fused"
 
 
-def add_squeeze_excite(resnet: ResNet, reduction: int = 16) -> None:
+def add_squeeze_excite(bottom_up: ResNet | TimmBackbone, reduction: int = 16) -> None:
     """End each stage with a trainable SE block, also a stage that is frozen."""
-    for stage in resnet.stages:
-        stage.add_module("se", SqueezeExcite(stage[-1].out_channels, reduction))
+    if isinstance(bottom_up, ResNet):
+        widths = [stage[-1].out_channels for stage in bottom_up.stages]
+    else:
+        widths = [shape.channels for shape in bottom_up.output_shape().values()]
+    for stage, width in zip(bottom_up.stages, widths, strict=True):
+        stage.add_module("se", SqueezeExcite(width, reduction))
+        if not isinstance(stage, nn.Sequential):
+            stage.register_forward_hook(_excite)
+
+
+def _excite(stage: Any, _: object, output: Tensor) -> Tensor:
+    return stage.se(output)
 
 
 class GatedFPN(FPN):
@@ -29,11 +40,17 @@ class GatedFPN(FPN):
     Args:
         extra_map: return the fused map as the feature "fused", as the paper does. Otherwise it is
             resized to each level and added, which keeps the strict pyramid that ROI pooling needs.
+        scaled: what is added to each level has a learnt factor for each channel, which starts at 0.
     """
 
-    def __init__(self, *, fusion: GatedFusion | None, extra_map: bool, **fpn: Any) -> None:
+    def __init__(
+        self, *, fusion: GatedFusion | None, extra_map: bool, scaled: bool = False, **fpn: Any
+    ) -> None:
         super().__init__(**fpn)
         self.fusion, self.extra_map = fusion, extra_map
+        size = len(self._out_features), fpn["out_channels"]
+        scaled = scaled and fusion is not None and not extra_map
+        self.scales = nn.Parameter(torch.zeros(size)) if scaled else None
         self.to(memory_format=torch.channels_last)
 
     def output_shape(self) -> dict[str, ShapeSpec]:
@@ -47,10 +64,13 @@ class GatedFPN(FPN):
         fused = self.fusion(list(pyramid.values()))
         if self.extra_map:
             return {**pyramid, FUSED: fused}
-        return {
-            name: level + F.interpolate(fused, size=level.shape[2:], mode="nearest")
-            for name, level in pyramid.items()
-        }
+        for i, (name, level) in enumerate(pyramid.items()):
+            part = F.interpolate(fused, size=level.shape[2:], mode="nearest") if i else fused
+            if self.scales is None:
+                pyramid[name] = level + part
+            else:
+                pyramid[name] = level.addcmul(part, self.scales[i].to(part.dtype).view(-1, 1, 1))
+        return pyramid
 
 
 @BACKBONE_REGISTRY.register()
@@ -64,7 +84,7 @@ def build_se_resnet_gfpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Gated
             f'MODEL.RETINAGATE.FUSION is off, so drop "{FUSED}" from MODEL.RETINANET.IN_FEATURES '
             "and its entry from MODEL.ANCHOR_GENERATOR.SIZES."
         )
-    bottom_up = build_resnet(cfg, input_shape)
+    bottom_up = build_bottom_up(cfg, input_shape)
     if options.SE:
         add_squeeze_excite(bottom_up, options.SE_REDUCTION)
     last = cfg.MODEL.FPN.IN_FEATURES[-1]
@@ -73,6 +93,7 @@ def build_se_resnet_gfpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Gated
     return GatedFPN(
         fusion=fusion,
         extra_map=extra_map,
+        scaled=options.SCALE,
         bottom_up=bottom_up,
         in_features=cfg.MODEL.FPN.IN_FEATURES,
         out_channels=channels,

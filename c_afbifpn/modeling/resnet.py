@@ -6,16 +6,19 @@ from detectron2.modeling import ResNet, build_resnet_backbone
 
 from ..errors import UserError
 from ..layers import ConvNorm
+from .timm_backbone import TimmBackbone
 
 
-def build_resnet(cfg: CfgNode, input_shape: ShapeSpec) -> ResNet:
-    """The ResNet of `MODEL.RESNETS`, frozen as `MODEL.BACKBONE.FREEZE_AT` says."""
+def build_bottom_up(cfg: CfgNode, input_shape: ShapeSpec) -> ResNet | TimmBackbone:
+    """The ResNet of `MODEL.RESNETS`, frozen as `MODEL.BACKBONE.FREEZE_AT` says, or timm's."""
     stages, wanted = cfg.MODEL.RESNETS.OUT_FEATURES, cfg.MODEL.FPN.IN_FEATURES
     if not wanted or not set(wanted) <= set(stages):
         raise UserError(
             f"MODEL.FPN.IN_FEATURES is {wanted}. It must name ResNet stages, all of them among "
             f"MODEL.RESNETS.OUT_FEATURES, which is {stages}."
         )
+    if cfg.MODEL.TIMM:
+        return TimmBackbone(cfg.MODEL.TIMM, stages, cfg.MODEL.RESNETS.NORM == "FrozenBN")
     if cfg.MODEL.RESNETS.DEPTH < 50:
         cfg = cfg.clone()
         cfg.defrost()

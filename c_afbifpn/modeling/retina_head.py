@@ -1,5 +1,6 @@
 """Detectron2's RetinaNet head, with the same weights and results, and faster batch norms."""
 
+import math
 from typing import Any
 
 from detectron2.modeling.meta_arch.retinanet import RetinaNetHead
@@ -12,12 +13,19 @@ class LevelHead(nn.Module):
 
     The stock norms count their calls to know the level, which goes wrong between threads, and
     take two more passes over each map, in float32.
+
+    Args:
+        group_norm: put one after each convolution of a head that has no norm.
     """
 
-    def __init__(self, stock: RetinaNetHead) -> None:
+    def __init__(self, stock: RetinaNetHead, group_norm: bool = False) -> None:
         super().__init__()
         self.cls_subnet, self.bbox_subnet = stock.cls_subnet, stock.bbox_subnet
         self.cls_score, self.bbox_pred = stock.cls_score, stock.bbox_pred
+        for subnet in (self.cls_subnet, self.bbox_subnet) if group_norm else ():
+            for i in range(len(subnet) - 1, 0, -2):
+                channels = subnet[i - 1].out_channels
+                subnet.insert(i, nn.GroupNorm(math.gcd(32, channels), channels))
 
     def forward(self, features: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         logits, deltas = [], []

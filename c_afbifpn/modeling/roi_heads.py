@@ -87,6 +87,14 @@ class _ConvLinear(nn.Linear):
         return as_table(torch.conv2d(maps, self.weight[:, :, None, None], self.bias, dilation=2))
 
 
+def _log_samples(labels: Tensor, prefix: str) -> list[int]:
+    """Logs (N, R) labels as the stock heads do, and returns how many each image has."""
+    counts = torch.stack([(labels == 1).sum(1), (labels == 0).sum(1)]).cpu()
+    for kind, count in zip(("fg", "bg"), counts, strict=True):
+        get_event_storage().put_scalar(f"{prefix}/num_{kind}_samples", count.float().mean())
+    return counts.sum(0).tolist()
+
+
 class _RowPooling:
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -103,7 +111,7 @@ class _RowPooling:
     def label_and_sample_proposals(
         self: Any, proposals: list[Instances], targets: list[Instances]
     ) -> list[Instances]:
-        boxes_only = set(targets[0].get_fields()) == {"gt_boxes", "gt_classes"}
+        boxes_only = not (targets[0].has("gt_masks") or targets[0].has("gt_keypoints"))
         if not (boxes_only and batched.pays_on(targets[0].gt_boxes.device)):
             return super().label_and_sample_proposals(proposals, targets)  # type: ignore[misc]
         truth = batched.pad([x.gt_boxes.tensor for x in targets])
@@ -115,10 +123,8 @@ class _RowPooling:
         matched = image, matches[sampled]
         classes = batched.pad([x.gt_classes for x in targets])[matched]
         classes = classes.masked_fill(labels[sampled] == 0, self.num_classes)
-        counts = torch.stack([(labels == 1).sum(1), (labels == 0).sum(1)]).cpu()
-        for kind, count in zip(("fg", "bg"), counts, strict=True):
-            get_event_storage().put_scalar(f"roi_head/num_{kind}_samples", count.float().mean())
-        parts = (x.split(counts.sum(0).tolist()) for x in (boxes[sampled], truth[matched], classes))
+        counts = _log_samples(labels, "roi_head")
+        parts = (x.split(counts) for x in (boxes[sampled], truth[matched], classes))
         return [
             Instances(x.image_size, proposal_boxes=Boxes(own), gt_boxes=Boxes(true), gt_classes=c)
             for x, own, true, c in zip(proposals, *parts, strict=True)
@@ -133,3 +139,31 @@ class RowROIHeads(_RowPooling, StandardROIHeads):
 @ROI_HEADS_REGISTRY.register()
 class RowCascadeROIHeads(_RowPooling, CascadeROIHeads):
     """`CascadeROIHeads` on a `RowPooler`."""
+
+    def _create_proposals_from_boxes(
+        self, boxes: list[Tensor], image_sizes: list[tuple[int, int]]
+    ) -> list[Instances]:
+        if not (self.training and batched.pays_on(boxes[0].device)):
+            return super()._create_proposals_from_boxes(boxes, image_sizes)
+        clipped = batched.clip(batched.pad(boxes).detach(), image_sizes)
+        present = (clipped[..., 2:] > clipped[..., :2]).all(2)
+        parts = clipped[present].split(present.sum(1).tolist())
+        pairs = zip(image_sizes, parts, strict=True)
+        return [Instances(size, proposal_boxes=Boxes(own)) for size, own in pairs]
+
+    @torch.no_grad()
+    def _match_and_label_boxes(
+        self, proposals: list[Instances], stage: int, targets: list[Instances]
+    ) -> list[Instances]:
+        if not batched.pays_on(targets[0].gt_boxes.device):
+            return super()._match_and_label_boxes(proposals, stage, targets)
+        truth = batched.pad([x.gt_boxes.tensor for x in targets])
+        boxes = batched.pad([x.proposal_boxes.tensor for x in proposals])
+        matches, labels = batched.match(self.proposal_matchers[stage], truth, boxes)
+        classes = batched.pad([x.gt_classes for x in targets]).gather(1, matches)
+        classes = classes.masked_fill(labels == 0, self.num_classes)
+        truth = truth.take_along_dim(matches[..., None], 1)
+        _log_samples(labels, f"stage{stage}/roi_head")
+        for own, true, kinds in zip(proposals, truth, classes, strict=True):
+            own.gt_boxes, own.gt_classes = Boxes(true[: len(own)]), kinds[: len(own)]
+        return proposals

@@ -14,7 +14,7 @@ from .ship_refiner import Refiner
 
 GREY_UNIT = 64.0
 CROP_BATCH = 4
-TRAINING_CANDIDATES = 40  # in each image
+TRAINING_CANDIDATES = 48  # in each image
 
 
 @META_ARCH_REGISTRY.register()
@@ -67,9 +67,8 @@ class ShipDetector(nn.Module):
         images = batch.tensor / GREY_UNIT
         output = self.find(images)
         if self.training:
-            return self._losses(
-                images, output, [x["instances"].to(self.device) for x in batched_inputs]
-            )
+            targets = [_with_hulls(x["instances"]).to(self.device) for x in batched_inputs]
+            return self._losses(images, output, targets)
         results, floor = [], images.new_tensor(self.test_score_thresh)
         for i, (item, size) in enumerate(zip(batched_inputs, batch.image_sizes, strict=True)):
             boxes, scores, classes, hulls = self.measure(
@@ -109,9 +108,17 @@ class ShipDetector(nn.Module):
     ) -> dict[str, Tensor]:
         with torch.autocast(self.device.type, enabled=False):
             losses = self.finder.losses(output, targets)
-            found = [
-                self.finder.candidates(one[None], self.candidate_score / 2, TRAINING_CANDIDATES)
-                for one in output.detach()
-            ]
+            found = self.finder.batch_candidates(
+                output.detach(), self.candidate_score / 2, TRAINING_CANDIDATES
+            )
         crops = self.crops_per_image * len(images)
         return losses | self.refiner.losses(images, found, targets, crops)
+
+
+def _with_hulls(target: Instances) -> Instances:
+    """Detectron2's own loader gives boxes alone, from which no hull is learnt."""
+    fields = target.get_fields()
+    if not target.has("gt_hulls"):
+        none = torch.zeros_like(target.gt_boxes.tensor)
+        fields = {"gt_hulls": none, "gt_pasted": none[:, 0].bool(), **fields}
+    return Instances((0, 0), **fields)

@@ -10,7 +10,9 @@ from detectron2.structures import Instances
 from fvcore.nn import giou_loss
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import nms
+from torchvision.ops import batched_nms, nms
+
+from .batched import each_image, pad
 
 CORE = 0.5  # Cells within this share of a hull's half-axes answer for it.
 MIN_REACH = 3.0  # pixels, so that the smallest ship has a cell
@@ -58,13 +60,24 @@ class Finder(nn.Module):
         self, output: Tensor, min_score: Tensor | float, limit: int
     ) -> tuple[Tensor, Tensor]:
         """One image's (1, 5, H, W) -> at most `limit` boxes at its peaks and their scores."""
-        logits = output[:, :1]
-        peaks = (logits >= F.max_pool2d(logits, 3, 1, 1)) & (logits.sigmoid() > min_score)
-        cells = peaks.flatten().nonzero()[:, 0]
+        cells = _peaks(output[:, :1], min_score).flatten().nonzero()[:, 0]
         values = output[0].flatten(1)[:, cells].T
         boxes = self._boxes(values, self._centres(cells, output.shape[3]))
         keep = suppress(boxes, values[:, 0].sigmoid(), MAX_OVERLAP, limit)
         return boxes[keep], values[keep, 0].sigmoid()
+
+    def batch_candidates(
+        self, output: Tensor, min_score: float, limit: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """(N, 5, H, W) -> the images, boxes and scores of each image's best `limit` peaks."""
+        scores = (output[:, :1].sigmoid() * _peaks(output[:, :1], min_score)).flatten(1)
+        scores, cells = scores.topk(min(limit, scores.shape[1]))
+        owners, _ = found = scores.nonzero(as_tuple=True)
+        scores, cells = scores[found], cells[found]
+        values = output.flatten(2)[owners, :, cells]
+        boxes = self._boxes(values, self._centres(cells, output.shape[3]))
+        keep = batched_nms(boxes, scores, owners, MAX_OVERLAP)
+        return owners[keep], boxes[keep], scores[keep]
 
     def losses(self, output: Tensor, targets: list[Instances]) -> dict[str, Tensor]:
         """A score learns the overlap of its cell's box: quality focal loss (Li et al., 2020)."""
@@ -72,9 +85,7 @@ class Finder(nn.Module):
         centres = self._centres(
             torch.arange(values.shape[1], device=output.device), output.shape[3]
         )
-        assigned = [_assign(centres, target) for target in targets]
-        cells, truth, weights = map(torch.cat, zip(*assigned, strict=True))
-        images = torch.cat([torch.full_like(part[0], i) for i, part in enumerate(assigned)])
+        images, cells, truth, weights = _assign(centres, targets)
         boxes, total = (
             self._boxes(values[images, cells], centres[cells]),
             weights.sum().clamp(min=8),
@@ -90,26 +101,35 @@ class Finder(nn.Module):
         }
 
 
-def _assign(centres: Tensor, target: Instances) -> tuple[Tensor, Tensor, Tensor]:
-    """The cells in the core of an object, with its box and their weights."""
-    boxes = target.gt_boxes.tensor
-    if not len(boxes):
-        return centres.new_zeros(0, dtype=torch.long), boxes, centres.new_zeros(0)
-    sides = boxes[:, 2:] - boxes[:, :2]
-    along = torch.tensor([1.0, 0]).to(boxes).expand_as(sides)
-    if target.has("gt_hulls"):  # The core lies along the hull, so that moored ships share no cell.
-        axes, widths = target.gt_hulls[:, :2], target.gt_hulls[:, 2]
-        lengths = axes.norm(dim=1).minimum(sides.norm(dim=1))
-        known = lengths[:, None] > 0
-        along = torch.where(known, F.normalize(axes), along)
-        sides = torch.where(known, torch.stack([lengths, widths], dim=1), sides)
-    frames = torch.stack([along, along.flip(1) * along.new_tensor([-1, 1])], dim=1)
-    frames = frames / (CORE * sides / 2).clamp(min=MIN_REACH)[..., None]  # (G, 2, 2)
-    middles = (frames @ (boxes[:, :2] + boxes[:, 2:])[..., None] / 2).flatten()
-    away = (centres @ frames.flatten(0, 1).T - middles).square()
-    distances, owners = (away[:, ::2] + away[:, 1::2]).min(1)
-    cells = (distances <= 1).nonzero()[:, 0]
-    owners = owners[cells]
+def _peaks(logits: Tensor, min_score: Tensor | float) -> Tensor:
+    return (logits >= F.max_pool2d(logits, 3, 1, 1)) & (logits.sigmoid() > min_score)
+
+
+def _assign(centres: Tensor, targets: list[Instances]) -> tuple[Tensor, ...]:
+    """The images and cells in the core of an object, with its box and their weights."""
+    boxes, hulls = pad([t.gt_boxes.tensor for t in targets]), pad([t.gt_hulls for t in targets])
+    sides = boxes[..., 2:] - boxes[..., :2]
+    # The core lies along the hull, where it is known, so that moored ships share no cell.
+    lengths = hulls[..., :2].norm(dim=2).minimum(sides.norm(dim=2))
+    sides = torch.where(lengths[..., None] > 0, torch.stack([lengths, hulls[..., 2]], 2), sides)
+    angles = hulls[..., 1].atan2(hulls[..., 0])
+    cos, sin = angles.cos(), angles.sin()
+    frames = torch.stack([cos, sin, -sin, cos], dim=2).unflatten(2, (2, 2))
+    frames = frames / (CORE * sides / 2).clamp(min=MIN_REACH)[..., None]
+    middles = frames @ (boxes[..., :2] + boxes[..., 2:])[..., None] / 2
+    middles = middles.masked_fill(~boxes.bool().any(2)[..., None, None], torch.inf)  # padding
+
+    def nearest(cores: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+        """(G, 2, 3) maps into the unit circle -> each cell's least distance, and its object."""
+        away = (cores[..., :2] @ centres.T - cores[..., 2:]).square()
+        return tuple((away[:, 0] + away[:, 1]).min(0))
+
+    cores = torch.cat([frames, middles], dim=3)
+    distances, owners = each_image(nearest, cores, centres.expand(len(boxes), -1, -1))
+    inside = distances <= 1
+    counts = torch.zeros_like(lengths).scatter_add_(1, owners, inside.to(lengths.dtype))
+    images, cells = inside.nonzero(as_tuple=True)
+    owners = owners[images, cells]
     # Large ships count for more than small ones, but not by their area.
-    weights = (4 / owners.bincount()[owners]).pow(0.7).clamp(max=1.5)
-    return cells, boxes[owners], weights
+    weights = (4 / counts[images, owners]).pow(0.7).clamp(max=1.5)
+    return images, cells, boxes[images, owners], weights

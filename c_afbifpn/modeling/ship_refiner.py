@@ -85,25 +85,26 @@ class Refiner(nn.Module):
     def losses(
         self,
         images: Tensor,
-        found: list[tuple[Tensor, Tensor]],
+        found: tuple[Tensor, Tensor, Tensor],
         targets: list[Instances],
         count: int,
     ) -> dict[str, Tensor]:
-        """Trains on `count` crops: of the first stage's boxes and scores, and of shaken labels."""
-        truth = Instances.cat([_with_hulls(target) for target in targets])
-        holders = torch.cat([torch.full_like(t.gt_classes, i) for i, t in enumerate(targets)])
+        """Trains on `count` crops: of the first stage's candidates, and of shaken labels."""
+        truth = Instances.cat(targets)
+        holders = torch.repeat_interleave(torch.tensor(list(map(len, targets)))).to(images.device)
         owners, boxes = _sample(found, truth, holders, count)
         # A last column stands for no label.
         overlaps = box_iou(boxes, truth.gt_boxes.tensor) * (owners[:, None] == holders)
         overlaps, nearest = F.pad(overlaps, (0, 1), value=1e-6).max(1)
         refined, matched = self(images, owners, boxes), overlaps >= MATCHED
-        truth, total = truth[nearest[matched]], matched.sum().clamp(min=1)
+        counted, matched = (overlaps < UNMATCHED) | matched, matched.nonzero()[:, 0]
+        truth, total = truth[nearest[matched]], max(len(matched), 1)
         wanted, new = truth.gt_boxes.tensor, refined.boxes[matched]
         edges = (new - wanted).abs() / (wanted[:, 2:] - wanted[:, :2] + 2).repeat(1, 2)
         quality = paired_iou(new.detach(), wanted)
 
-        classes, counted = torch.zeros_like(refined.logits), (overlaps < UNMATCHED) | matched
-        classes[matched.nonzero()[:, 0], truth.gt_classes] = ((quality - 0.35) / 0.2).clamp(0, 1)
+        classes = torch.zeros_like(refined.logits)
+        classes[matched, truth.gt_classes] = ((quality - 0.35) / 0.2).clamp(0, 1)
         wrong = F.binary_cross_entropy_with_logits(refined.logits, classes, reduction="none")
         misjudged = F.binary_cross_entropy_with_logits(
             refined.quality[matched], quality, reduction="sum"
@@ -122,27 +123,20 @@ class Refiner(nn.Module):
         }
 
 
-def _with_hulls(target: Instances) -> Instances:
-    """Detectron2's own loader gives boxes alone, from which no hull is learnt."""
-    none = torch.zeros_like(target.gt_boxes.tensor)
-    fields = {"gt_hulls": none, "gt_pasted": none[:, 0].bool()} | target.get_fields()
-    return Instances((0, 0), **fields)
-
-
 @torch.no_grad()
 def _sample(
-    found: list[tuple[Tensor, Tensor]], truth: Instances, holders: Tensor, count: int
+    found: tuple[Tensor, Tensor, Tensor], truth: Instances, holders: Tensor, count: int
 ) -> tuple[Tensor, Tensor]:
     """Always `count` boxes, and their images: a new batch size would cost more than its crops."""
-    boxes, scores = map(torch.cat, zip(*found, strict=True))
-    owners = torch.cat([torch.full_like(s, i, dtype=torch.long) for i, (_, s) in enumerate(found)])
+    owners, boxes, scores = found
     labels, priority = truth.gt_boxes.tensor, torch.where(truth.gt_pasted, 0.15, 1.0)
     overlaps = box_iou(boxes, labels) * (owners[:, None] == holders)
     overlaps, nearest = F.pad(overlaps, (0, 1), value=1e-6).max(1)
     false = overlaps < 0.5
-    hard = (scores * false).topk(min(count * 3 // 8, int(false.sum()))).indices
+    wrong = int(false.sum())
+    hard = (scores * false).topk(min(count * 3 // 8, wrong)).indices
     chance = torch.rand_like(scores) * F.pad(priority, (0, 1))[nearest] * ~false
-    right = chance.topk(min(count // 4, int((~false).sum()))).indices
+    right = chance.topk(min(count // 4, len(false) - wrong)).indices
     kept = torch.cat([hard, right])
     if not len(labels):  # Any box is then background.
         labels, holders, priority = (

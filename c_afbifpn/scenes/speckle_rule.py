@@ -169,8 +169,8 @@ def fit_speckle(samples: list[np.ndarray], units: str, integers: bool) -> Speckl
 
 
 def _is_clipped(blocks: np.ndarray, spread: float) -> bool:
-    """Whether the logarithms pile up at their lowest. That would pass for very wide speckle."""
-    lowest = np.quantile(blocks[np.isfinite(blocks)], 0.005)
+    """Whether each block piles up at its own lowest value, which passes for very wide speckle."""
+    lowest = np.where(np.isfinite(blocks), blocks, np.inf).min(1, keepdims=True)
     piled = (blocks <= lowest + 0.9 * spread).sum(1) / (~np.isnan(blocks)).sum(1)
     return bool(np.median(piled) > CLIPPED_SHARE)
 

@@ -17,6 +17,7 @@ _MEANING_KEYS = (
     rf"{_INPUT_KEYS}|INPUT\.(MODALITY|SCALING)|MODEL\.(ANCHOR_GENERATOR|AFBIFPN|RETINAGATE)\."
     r"|.*(BBOX_REG_WEIGHTS|IN_FEATURES|RES5_DILATION|FUSE_TYPE|POOLER_TYPE)"
 )
+_PRETRAINED = r"((stem|res\d\.\d+)\.\w+|\.timm\.(?!.*\.se\.(squeeze|excite)).*)\.weight$"
 # Old checkpoints hold these, and models now compute them.
 _DERIVED = ("pixel_mean", "pixel_std", "cell_anchors", "num_batches_tracked")
 
@@ -36,12 +37,17 @@ def load_weights(
     missing = [k for k in own if k not in fitting and not any(word in k for word in _DERIVED)]
     unused = [k for k in state if k not in own and not any(word in k for word in _DERIVED)]
     if not whole:
-        needed = [k for k in missing if re.search(r"(stem|res\d\.\d+)\.\w+\.weight$", k)]
+        needed = [k for k in missing if re.search(_PRETRAINED, k)]
         if not any(tensor.ndim > 1 for tensor in fitting.values()):
             needed = needed or missing
         if needed and cfg.MODEL.META_ARCHITECTURE == "ShipDetector":
             raise UserError(
                 f"{weights.source} is no ship model. Start from c_afbifpn://ship.safetensors."
+            )
+        if needed and cfg.MODEL.TIMM:
+            raise UserError(
+                f"{weights.source} does not fit timm's {cfg.MODEL.TIMM}. Set MODEL.WEIGHTS to that "
+                "model's file, as in hf://timm/efficientnet_b0.ra_in1k/model.safetensors."
             )
         if needed:
             raise UserError(
@@ -63,9 +69,12 @@ def load_weights(
 
 
 def _named_for(model: nn.Module, weights: Weights) -> dict[str, Tensor]:
+    state, prefix = weights.state, "backbone.bottom_up.timm."
+    timm = [any(key.startswith(prefix) for key in keys) for keys in (model.state_dict(), state)]
+    if timm == [True, False]:  # timm's own file
+        return {prefix + key: tensor for key, tensor in state.items()}
     if weights.naming == "exact":
-        return weights.state
-    state = weights.state
+        return state
     if weights.naming == "caffe2":
         state, _ = convert_c2_detectron_names(state)
     names = {}

@@ -24,6 +24,8 @@ INPUT:
     SIZE: 256
     SCALE: [0.6, 1.5]
     UNZOOMED: 0.6
+    HARD: 0.25
+    ROTATE: 0.2
   TONE:
     PROBABILITY: 0.35
     GAIN: 1.6

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import c_afbifpn
-from benchmarks.literal import literal_model
+from benchmarks.literal import literal_model, with_stock_heads
 from benchmarks.networks import STOCK, make_batch
 from c_afbifpn.config_file import load_config
 from c_afbifpn.config_text import CONFIGS
@@ -134,7 +134,7 @@ def test_whole_model_equals_its_literal_form(name):
     for key, parameter in model.named_parameters():
         if "offset" in key or "subnet" in key:  # At their start, these pass next to nothing.
             parameter.data.normal_(0, 0.1)
-    for network in (literal_model(cfg, model), model):
+    for network in (literal_model(build_model(with_stock_heads(cfg)), model), model):
         losses = backward(network, batch)
         gradients = {k: p.grad for k, p in network.named_parameters() if p.requires_grad}
         with torch.no_grad():
