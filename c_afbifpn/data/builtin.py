@@ -22,7 +22,6 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.data.datasets.pascal_voc import CLASS_NAMES as VOC_CLASSES
 
 from ..errors import UserError
-from ..labels import opensarship
 from ..labels.files import WHOLE, LabelledImage, Labels
 from ..labels.folder import Record, find_split, read_folder
 from .catalog import stock_records
@@ -91,12 +90,9 @@ def _hrsid(split: str) -> list[LabelledImage]:
 
 
 def _opensarship(split: str) -> list[LabelledImage]:
-    chips = opensarship.read(_folder("OpenSARShip"))
-    if chips.problems:
-        raise UserError(chips.problems[0])
     return [
         chip
-        for chip in chips.images
+        for chip in _split("OpenSARShip", WHOLE)
         if OPENSARSHIP_HELD_OUT.get(chip.path.parent.name[-4:], "train") == split
     ]
 

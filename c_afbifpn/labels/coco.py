@@ -4,19 +4,24 @@ import json
 import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from ..errors import UserError
+from ..outputs.writers import GENERATOR
 from .files import (
+    SPLIT_WORDS,
     WHOLE,
     Box,
     Files,
     LabelledImage,
     Labels,
     Split,
-    base_name,
+    are_detections,
+    bounds,
     clean_name,
     finite,
     read_bytes,
+    stated_size,
 )
 
 
@@ -31,11 +36,15 @@ def read(root: Path, files: Files) -> Labels:
         name, split = _split_name(root, path), Split()
         with split.reading(path, "COCO JSON"):
             content = json.loads(read_bytes(path))
-            if not isinstance(content, dict) or not {"images", "annotations"} & content.keys():
+            if not _holds_labels(content):
                 continue
             if name in sources:
                 raise UserError(f"{sources[name]} and {path} both hold '{name}'. Remove one.")
             sources[name] = path
+            if content.get("annotations") is None:  # an image_info file
+                content = {"categories": []} | content | {"annotations": []}
+                ids = {clean_name(c["name"]): int(c["id"]) for c in content["categories"]}
+                split.category_ids = ids
             categories = sorted(content["categories"], key=lambda category: int(category["id"]))
             labels.classes += [clean_name(category["name"]) for category in categories]
             parents |= {
@@ -51,17 +60,26 @@ def read(root: Path, files: Files) -> Labels:
     return labels
 
 
+def _holds_labels(content: Any) -> bool:
+    if not isinstance(content, dict) or not {"images", "annotations"} & content.keys():
+        return False
+    scores = [annotation.get("score") for annotation in content.get("annotations") or ()]
+    return not (are_detections(scores) or (not scores and content.get("info") == GENERATOR))
+
+
 def _split_name(root: Path, path: Path) -> str:
-    stem = re.sub(r"instances|annotations?|coco|labels", "", path.stem.lower()).strip("_-. ")
+    words = r"instances|annotations?|coco|labels|image_info"
+    stem = re.sub(words, "", path.stem.lower()).strip("_-. ")
     in_split_folder = path.parent != root and path.parent.name.lower() != "annotations"
-    if in_split_folder and not re.search("train|val|test", stem):
+    if in_split_folder and not re.search(SPLIT_WORDS, stem):
         return path.parent.name.lower()
     return stem or WHOLE
 
 
 def _image_folders(root: Path, path: Path, split: str, files: Files) -> list[Path]:
     own = files.existing(path.parent, ["images", "data", "."]) if path.parent != root else []
-    names = [split, split.split("_")[0]]  # SSDD's test_inshore is a part of test
+    # SSDD's test_inshore is a part of test, and COCO's test-dev2017 of test2017.
+    names = [split, split.split("_")[0], split.replace("-dev", "")]
     patterns = ["images/{}", "{}/images", "{}"]
     relatives = [pattern.format(name) for name in names for pattern in patterns]
     return own + files.existing(root, [*relatives, "images", "JPEGImages", "data", "."])
@@ -73,6 +91,31 @@ def _outlines(segmentation: Any) -> Any:
         return segmentation or None
     parts = segmentation if all(isinstance(p, list) for p in segmentation) else [segmentation]
     return [list(map(finite, part)) for part in parts if len(part) >= 6] or None
+
+
+def _box(annotation: dict[str, Any], name: str) -> Box:
+    outlines = _outlines(annotation.get("segmentation"))
+    attributes = found if isinstance(found := annotation.get("attributes"), dict) else {}
+    if derived := not annotation.get("bbox") and isinstance(outlines, list):
+        corners = bounds([value for part in outlines for value in part])
+    elif len(annotation["bbox"]) == 4:
+        x, y, width, height = map(finite, annotation["bbox"])
+        corners = [x, y, x + width, y + height]
+    else:
+        raise ValueError(f"the bbox of annotation {annotation.get('id')} is not 4 numbers")
+    # CVAT, which writes `occluded`, calls each mask that was painted with a brush a crowd.
+    painted = isinstance(outlines, dict) and "occluded" in attributes
+    box = Box(
+        name,
+        corners,
+        crowd=bool(int(annotation.get("iscrowd") or 0)) and not painted,
+        difficult=bool(int(annotation.get("difficult") or 0)),
+        segmentation=outlines,
+        derived=derived,
+    )
+    # It also stores a turned box as it was before the turn.
+    angle = attributes.get("rotation") or annotation.get("rotation") or 0
+    return box if outlines else box.turned(finite(angle))
 
 
 def _read_images(
@@ -89,28 +132,19 @@ def _read_images(
         if image_id not in boxes or category not in names:
             unknown = f"category {category}" if image_id in boxes else f"image {image_id}"
             raise ValueError(f"annotation {annotation.get('id')} names the unknown {unknown}")
-        if len(annotation["bbox"]) != 4:
-            raise ValueError(f"the bbox of annotation {annotation.get('id')} is not 4 numbers")
-        x, y, width, height = map(finite, annotation["bbox"])
-        boxes[image_id].append(
-            Box(
-                names[category],
-                [x, y, x + width, y + height],
-                crowd=bool(int(annotation.get("iscrowd") or 0)),
-                difficult=bool(int(annotation.get("difficult") or 0)),
-                segmentation=_outlines(annotation.get("segmentation")),
-            )
-        )
+        boxes[image_id].append(_box(annotation, names[category]))
+    taken: dict[Path, str] = {}
     for image in content["images"]:
         name = image["file_name"]
-        found = files.image(folders, name) or files.image(folders, base_name(name))
-        if found is None and Path(name).is_absolute() and Path(name).is_file():
-            found = Path(name)
+        # Label Studio writes the address at which it served a local file.
+        served = unquote(name.rpartition("?d=")[2])
+        found = files.listed_image(folders, name) or files.listed_image(folders, served)
         if found is None:
             split.problems.append(f"{path} lists the image {name}, which is missing. Add it.")
-            continue
-        width, height = (int(float(image.get(side) or 0)) for side in ("width", "height"))
-        size = (width, height) if width and height else None
-        split.images.append(
-            LabelledImage(found, image["id"], boxes[str(image["id"])], size, size_binds=True)
-        )
+        elif taken.setdefault(found, name) != name:
+            split.problems.append(
+                f"{path} lists {taken[found]} and {name}, and only {found} is here. Add the other."
+            )
+        else:
+            size = stated_size(image.get("width"), image.get("height"))
+            split.images.append(LabelledImage(found, image["id"], boxes[str(image["id"])], size))

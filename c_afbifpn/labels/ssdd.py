@@ -29,11 +29,6 @@ def recognise(labels: Labels) -> None:
         release = "SSDD's official 2021 boxes"
     for image in images:
         image.release, image.offset = release, OFFICIAL_OFFSET * (ships == OFFICIAL_SHIPS)
-    # XML that has lost its <bbox_w> was read as VOC's own, and its zeros became -1.
-    widened = labels.layout == "VOC" and any(-1 in b.corners and not b.derived for b in boxes)
-    if ships == OFFICIAL_SHIPS and widened:
-        for box in {id(box): box for box in boxes}.values():
-            box.corners[:2] = box.corners[0] + 1, box.corners[1] + 1
 
 
 def _number(path: Path) -> int | None:

@@ -1,135 +1,191 @@
-"""YOLO text labels: `images/<split>` and `labels/<split>`, `<split>/images`, or one flat folder.
+"""Folders with a text file for each image, YOLO's or DOTA's, by Ultralytics' rules.
 
-The paths in `data.yaml` are often another machine's, so only its class names are read.
+The splits are those of `data.yaml`. Where it is silent, they are the lists `train.txt` and its
+like, or the folders `images/<split>` or `<split>/images`.
 """
 
+import os
+import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-import yaml
-
-from ..errors import UserError
 from .files import (
+    SPLIT_WORDS,
     WHOLE,
-    Box,
     Files,
     LabelledImage,
     Labels,
     Split,
-    base_name,
-    bounds,
-    clean_name,
-    finite,
-    read_bytes,
+    plain_split,
     read_lines,
 )
+from .lines import DOTA_FOLDERS, read_boxes
+from .yolo_names import NAME_LISTS, Descriptions
 
-_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_LISTS = ("train.txt", "val.txt", "valid.txt", "test.txt")
 
 
 def read(root: Path, files: Files) -> Labels:
-    labels, naming = Labels("YOLO"), Split()
-    places = list(_folders(root, files))
-    names = _class_names([root, *(folder for _, _, folder in places)], files, naming)
-    labels.classes = list(names.values())
-    for name, image_folder, label_folder in places:
-        split = labels.splits[name] = Split(problems=list(naming.problems))
-        _add_folder(split, image_folder, label_folder, image_folder, names, files)
-    if WHOLE in labels.splits:
-        _read_lists(labels, root, files)
-    if not names:
-        used = {b.name for s in labels.splits.values() for image in s.images for b in image.boxes}
-        labels.classes = sorted(used, key=int)
-    return labels
+    return _Reader(Path(os.path.normpath(root)), files).read()
 
 
-def _folders(root: Path, files: Files) -> Iterator[tuple[str, Path, Path]]:
-    """(split, folder of images, folder of labels)"""
-    images, labels = files.find(root, "images"), files.find(root, "labels")
-    if images and labels:
-        for folder in files.folders(images):
-            if found := files.find(labels, folder.name):
-                yield folder.name.lower(), folder, found
-    for folder in (root, *files.folders(root)):
-        name = WHOLE if folder == root else folder.name.lower()
-        images, labels = files.find(folder, "images"), files.find(folder, "labels")
-        if images and labels and files.images(images):
-            yield name, images, labels
-        elif any(files.find(folder, f"{path.stem}.txt") for path in files.images(folder)):
-            yield name, folder, folder
+class _Reader:
+    def __init__(self, root: Path, files: Files) -> None:
+        self.root, self.files, self.labels = root, files, Labels("YOLO")
+        self.described = Descriptions(root, files)
+        self.read_once: dict[Path, Split] = {}  # what each image gave
+        self._twin, self._names = cache(self._find_twin), cache(self.described.names)
 
+    def read(self) -> Labels:
+        splits, folders = self.labels.splits, dict(self._folders())
+        sources: dict[str, list[Path]] = {}
+        if folders:
+            sources = {plain_split(p.stem): [p] for p in self.files.existing(self.root, _LISTS)}
+        problems = self._declared(sources, folders)
+        for name, paths in sources.items():
+            splits[name] = self._split(paths)
+            splits[name].problems += problems.get(name, [])
+        taken = {name: {image.path for image in split.images} for name, split in splits.items()}
+        for name, folder in folders.items():
+            own = self._split([folder], deep=name != WHOLE or len(folders) == 1)
+            paths = {image.path for image in own.images}
+            if plain_split(name) in taken or (name != WHOLE and any(map(paths.intersection, taken.values()))):
+                same = (key for key in taken if key == plain_split(name) or taken[key] == paths)
+                self.labels.aliases |= {name: key for key in same}
+            else:
+                splits[name] = own
+        for split in splits.values():
+            split.problems[:0] = self.described.read.problems
+        self.labels.classes = self.described.classes(
+            {box.name for split in splits.values() for i in split.images for box in i.boxes}
+        )
+        return self.labels
 
-def _class_names(folders: list[Path], files: Files, naming: Split) -> dict[int, str]:
-    for path in files.with_suffix(folders[0], ".yaml", ".yml"):
-        with naming.reading(path, "YAML"):
-            try:
-                content = yaml.load(read_bytes(path), yaml.BaseLoader)  # so "no" stays a name
-            except yaml.YAMLError as error:
-                raise ValueError(" ".join(str(error).split())) from None
-            if isinstance(content, dict) and (names := content.get("names")):
-                names = dict(enumerate(names)) if isinstance(names, list) else names
-                if isinstance(names, str) or not all(isinstance(n, str) for n in names.values()):
-                    raise ValueError("`names` must be a list of names")
-                return dict(sorted((int(i), clean_name(name)) for i, name in names.items()))
-            if path.stem.lower() == "data":
-                raise ValueError("it has no `names`")
-    for path in (path for folder in folders for path in files.existing(folder, _NAME_LISTS)):
-        with naming.reading(path, "as a list of classes"):
-            return dict(enumerate(map(clean_name, read_lines(path))))
-    return {}
+    def _folders(self) -> Iterator[tuple[str, Path]]:
+        """(split, folder of images), for those that have labels."""
+        files = self.files
+        for images in files.existing(self.root, ["images"]):
+            for folder in files.folders(images):
+                if self._twin(folder) or self._has_labels_beside(folder):
+                    yield folder.name.lower(), folder
+        for folder in (self.root, *files.folders(self.root)):
+            name = WHOLE if folder == self.root else folder.name.lower()
+            images = files.find(folder, "images")
+            if images and (self._twin(images) or self._has_labels_beside(images)):
+                if files.images(images) or (name != WHOLE and files.folders(images)):
+                    yield name, images
+            elif name != "images" and self._has_labels_beside(folder):
+                yield name, folder
 
+    def _has_labels_beside(self, folder: Path) -> bool:
+        return any(self.files.find(folder, f"{p.stem}.txt") for p in self.files.images(folder))
 
-def _add_folder(
-    split: Split, images: Path, labels: Path, top: Path, names: dict[int, str], files: Files
-) -> None:
-    read_from = set()
-    for image in files.images(images):
-        path = files.find(labels, f"{image.stem}.txt")
-        with split.reading(path or image, "YOLO text"):
-            if path and path in read_from:
-                raise UserError(f"Two images, one of them {image}, share {path}. Rename one.")
-            read_from.add(path)
-            boxes = [_parse(line, names) for line in read_lines(path)] if path else []
-            name = image.relative_to(top).as_posix()
-            split.images.append(LabelledImage(image, name, boxes, relative=True))
-    if labels != images:
-        for path in files.with_suffix(labels, ".txt"):
-            if path not in read_from and path.name.lower() not in _NAME_LISTS:
-                split.problems.append(
-                    f"{path} has no image in {images}. Add it, or remove the file."
-                )
-        for folder in files.folders(images):
-            _add_folder(split, folder, labels / folder.name, top, names, files)
+    def _find_twin(self, folder: Path) -> Path | None:
+        """The folder with `labels` in place of the last `images`, if there is one."""
+        parts = folder.parts
+        at = max((i for i, part in enumerate(parts) if part.lower() == "images"), default=None)
+        if at is None:
+            return None
+        twins = ("/".join([name, *parts[at + 1 :]]) for name in (*DOTA_FOLDERS, "labels"))
+        found = self.files.existing(Path(*parts[:at]), twins)
+        return found[0] if found else None
 
+    def _declared(self, sources: dict[str, list[Path]], folders: dict[str, Path]) -> dict[str, list[str]]:
+        """Puts the splits of `data.yaml` into `sources`, and returns their problems."""
+        settings, problems = self.described.settings, {}
+        for key in ("train", "validation", "val", "test"):
+            value, name = settings.get(key), plain_split(key)
+            if not value or value in ("null", "~"):
+                continue
+            entries = list(map(str, value if isinstance(value, list) else [value]))
+            found = list(map(self._resolve, entries))
+            if found == [None] and not entries[0].lower().endswith(".txt"):
+                # The folders were moved about, or Roboflow names a split that has no images.
+                moved = name in entries[0].lower() and name in map(plain_split, folders)
+                if moved or name != "train" or list(folders) == [WHOLE]:
+                    continue
+            sources[name] = list(filter(None, found))
+            problems[name] = [
+                f"{self.described.path} names {entry} for {key}, which is missing. Correct it."
+                for entry, path in zip(entries, found, strict=True)
+                if path is None
+            ]
+        return problems
 
-def _read_lists(labels: Labels, root: Path, files: Files) -> None:
-    """Splits of a flat folder, from `train.txt` and its like."""
-    whole = labels.splits[WHOLE]
-    by_name = {clean_name(image.path.name): image for image in whole.images}
-    for path in files.existing(root, ["train.txt", "val.txt", "valid.txt", "test.txt"]):
-        split = labels.splits[path.stem.lower()] = Split(problems=list(whole.problems))
-        with split.reading(path, "as a list of images"):
-            for name in dict.fromkeys(clean_name(base_name(line)) for line in read_lines(path)):
-                if name not in by_name:
-                    raise UserError(f"{path} lists the image {name}, which is missing. Add it.")
-                split.images.append(by_name[name])
+    def _resolve(self, entry: str) -> Path | None:
+        """From `path`, as Ultralytics does. Another machine's path is found by its end."""
+        entry = entry.replace("\\", "/")
+        base = str(self.described.settings.get("path") or ".").replace("\\", "/")
+        for name in (f"{base}/{entry}", f"{base}/{entry.removeprefix('../')}", entry):
+            if os.path.isabs(entry) and name != entry:
+                continue
+            start = Path("/") if os.path.isabs(name) else self.root
+            if (path := self.files.find(start, name)) and path.exists():
+                return Path(os.path.normpath(path))
+        parts = [part for part in f"{base}/{entry}".split("/") if part not in ("", ".", "..")]
+        for i in range(len(parts)):
+            if path := self.files.find(self.root, "/".join(parts[i:])):
+                return path
+            if re.match(SPLIT_WORDS, parts[i], re.I) and i >= len(parts) - 2:
+                break  # Without that folder, the rest would be another split's.
+        return None
 
+    def _split(self, paths: list[Path], deep: bool = True) -> Split:
+        """Of folders of images, and lists of them."""
+        split, images = Split(), []
+        for path in paths:
+            if path.is_dir():
+                for folder in self.files.walk(path) if deep else [path]:
+                    images += self.files.images(folder)
+                    split.problems += self._orphans(folder)
+                continue
+            with split.reading(path, "as a list of images"):
+                homes = [path.parent, *self.files.existing(self.root, [".", "images"])]
+                homes += self.files.existing(self.root, [f"images/{path.stem}", f"{path.stem}/images"])
+                for line in read_lines(path):
+                    if image := self.files.listed_image(homes, line):
+                        images.append(image)
+                    else:
+                        split.problems.append(f"{path} lists the image {line}, which is missing. Add it.")
+        images = list(dict.fromkeys(images))
+        stems = Counter(image.with_suffix("") for image in images)
+        repeated = len({image.name for image in images}) < len(images)
+        top = os.path.commonpath([os.path.abspath(i) for i in images]) if repeated else None
+        for image in images:
+            own = self._image(image)
+            if own.sources and stems[image.with_suffix("")] > 1:
+                label = next(iter(own.sources))
+                split.problems.append(f"Two images, one of them {image}, share {label}. Rename one.")
+            name = Path(os.path.relpath(image, top)).as_posix() if top else image.name
+            split.images += [replace(one, image_id=name) for one in own.images]
+            split.problems += own.problems
+            split.sources |= own.sources
+        return split
 
-def _parse(line: str, names: dict[int, str]) -> Box:
-    index, *numbers = map(finite, line.split())
-    if len(numbers) == 4:
-        x, y, width, height = numbers
-        corners = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-    elif len(numbers) >= 6 and len(numbers) % 2 == 0:  # a polygon or a rotated box
-        corners = bounds(numbers)
-    else:
-        raise ValueError(f"'{line}' is not 'class x y width height'")
-    if max(numbers) > 2:
-        raise ValueError(f"'{line}' is in pixels, and not in shares of the image")
-    if not index.is_integer() or index < 0 or (names and int(index) not in names):
-        raise ValueError(f"'{line}' has a class that is not among the {len(names)} names")
-    box = Box(names.get(int(index), str(int(index))), corners)
-    if len(numbers) > 4:
-        box.segmentation, box.derived = [numbers], True
-        box.rotated = numbers if len(numbers) == 8 else None
-    return box
+    def _orphans(self, folder: Path) -> list[str]:
+        twin, files = self._twin(folder), self.files
+        used = {files.find(twin, f"{image.stem}.txt") for image in files.images(folder) if twin}
+        return [
+            f"{path} has no image in {folder}. Add it, or remove the file."
+            for path in (files.with_suffix(twin, ".txt") if twin else ())
+            if path not in used and path.name.lower() not in NAME_LISTS
+        ]
+
+    def _image(self, image: Path) -> Split:
+        if image in self.read_once:
+            return self.read_once[image]
+        own = self.read_once[image] = Split()
+        homes = filter(None, [self._twin(image.parent), image.parent])
+        path = next(filter(None, (self.files.find(f, f"{image.stem}.txt") for f in homes)), None)
+        if path is None:
+            own.images.append(LabelledImage(image, image.name, []))
+            return own
+        with own.reading(path, "YOLO or DOTA text"):
+            names = self._names(path.parent, image.parent)
+            boxes, dota = read_boxes(path, names, self.described.keypoints)
+            own.images.append(LabelledImage(image, image.name, boxes, relative=not dota))
+            self.labels.layout = "DOTA" if dota else self.labels.layout
+        return own
