@@ -89,6 +89,7 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
     tone.GAIN = 2.0  # Largest factor on the brightness, up or down
     tone.GAMMA = 1.5  # Largest factor on the exponent, up or down
     tone.SPECKLE = 0.3  # SAR only: largest standard deviation of added speckle, as a log
+    cfg.DATASETS.CLASSES = ()  # The classes to learn and score. Others are background. Empty: all
     cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False  # Images with no objects train as background
 
     cfg.SOLVER.OPTIMIZER = "SGD"  # Or "AdamW", or "Muon", which learns faster from random weights
@@ -100,3 +101,8 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
     cfg.SOLVER.EMA_DECAY = 0.0  # Above 0, score and share a moving average of the weights
     cfg.SOLVER.MAX_GRAD_NORM = 0.0  # Above 0, clip the norm of all gradients together
     cfg.SOLVER.KEEP_CHECKPOINTS = 2  # The newest ones. 0 keeps all
+    # Batch norm keeps the starting model's statistics. A few images would soon replace them.
+    cfg.SOLVER.FREEZE_NORMS = False
+    # End with the weights that scored best on validation data: the starting ones, those of every
+    # TEST.EVAL_PERIOD, or the last.
+    cfg.TEST.KEEP_BEST = False

@@ -1,15 +1,18 @@
 """Pictures of boxes on images, and sheets of such pictures."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from .atomic import replacing
+from .scenes.scene import Scene
 
 FOUND, TRUE = (255, 70, 40), (40, 230, 90)
+WIDEST = 5_000  # pixels of an image that one picture shows
 _CAPTION = 14
 
 
@@ -31,7 +34,7 @@ def draw_boxes(
         centre, half = (box[:2] + box[2:]) / 2, np.maximum(box[2:] - box[:2], min_side) / 2
         x0, y0, x1, y1 = np.concatenate([centre - half, centre + half])
         pen.rectangle((x0 - 1, y0 - 1, x1, y1), outline=colour)
-        if labels:
+        if labels and y1 > 0:
             pen.text((x0, max(y0 - 12, 0)), labels[i], colour)
 
 
@@ -40,6 +43,23 @@ def thumbnail(pixels: np.ndarray, side: int) -> tuple[Image.Image, float]:
     factor = side / max(pixels.shape[:2])
     size = (max(round(pixels.shape[1] * factor), 1), max(round(pixels.shape[0] * factor), 1))
     return to_picture(pixels).resize(size, Image.Resampling.BILINEAR), factor
+
+
+def part_around(
+    scene: Scene, middle: np.ndarray, span: float, side: int
+) -> tuple[Image.Image, Callable[[np.ndarray], np.ndarray]]:
+    """A thumbnail of up to `span` pixels of a scene, and what takes (M, 4) boxes onto it."""
+    size = np.array([scene.raster.width, scene.raster.height])
+    extent = np.minimum(int(span), size)
+    start = np.clip(middle - extent / 2, 0, size - extent).astype(int)
+    picture, factor = thumbnail(scene.pixels((*start.tolist(), *(start + extent).tolist())), side)
+    return picture, lambda boxes: (np.reshape(boxes, (-1, 4)) - np.tile(start, 2)) * factor
+
+
+def corners_of(items: Sequence[dict[str, Any]]) -> np.ndarray:
+    """(M, 4) of annotations or predictions in COCO's form."""
+    boxes = np.reshape([item["bbox"] for item in items], (-1, 4))
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
 
 
 def sheet(cells: Sequence[tuple[Image.Image, str]], side: int, columns: int = 0) -> Image.Image:

@@ -6,20 +6,20 @@ from collections import Counter, defaultdict
 from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 from tabulate import tabulate
 from tqdm import tqdm
 
 from ..config_text import Settings, read_layers
-from ..drawing import TRUE, draw_boxes, save_picture, sheet, thumbnail
+from ..drawing import TRUE, WIDEST, draw_boxes, part_around, save_picture, sheet
 from ..errors import UserError
-from ..labels.duplicates import SIDE, find_duplicates
+from ..labels.duplicates import find_duplicates, read_thumbnail
 from ..labels.files import WHOLE, LabelledImage, Labels
 from ..labels.folder import Record, read_folder, to_record
+from ..labels.unused import unused_files
 from ..prefetch import prefetch
-from ..scenes.images import read_image
 from ..scenes.resizing import resize_factor
+from ..scenes.scene import open_scene
 
 SHEET_IMAGES, SHEET_SIDE = 16, 384
 LISTED = 50
@@ -28,7 +28,7 @@ DEFAULT_CONFIGS = ("SSDD/ship_lite.yaml", "Aquarium/retinanet_R_50_SE_GFPN.yaml"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", metavar="FOLDER", help="COCO, VOC or YOLO")
+    add("folder", metavar="FOLDER", help="scenes with vector labels, COCO, VOC, YOLO or DOTA")
     add("--config-file", help="whose anchors to compare with (default: one SAR, one photo config)")
     add(
         "--sheet",
@@ -60,6 +60,8 @@ def run(args: argparse.Namespace) -> None:
     _print_leaks(splits, thumbnails)
     if args.sheet:
         _draw_sheet(records, labels.classes, args.sheet)
+    unused = list(map(str, unused_files(Path(args.folder).expanduser(), labels)))
+    _print_list("Labels that are not used", [*labels.remarks, *unused])
     problems = list(dict.fromkeys(problems))
     _print_list("Broken files", problems)
     if problems:
@@ -81,8 +83,8 @@ def _anchors(name: str) -> Settings:
 
 def _inspect(image: LabelledImage, index: dict[str, int]) -> tuple[Record, np.ndarray] | str:
     try:
-        grey = read_image(image.path, colour=False)
-        return to_record(image, index), cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+        record = to_record(image, index)  # First, because it refuses an image that is too large.
+        return record, np.zeros((1, 1)) if image.scene else read_thumbnail(image.path)
     except UserError as error:
         return str(error)
 
@@ -109,7 +111,9 @@ def _read_images(
 
 def _print_counts(labels: Labels, splits: dict[str, list[Record]]) -> None:
     headings = ["images", "with no boxes", "boxes", "most in one image", "difficult or crowd"]
-    columns = [[*headings, "empty boxes, dropped", *(f"class {name}" for name in labels.classes)]]
+    columns = [
+        [*headings, "empty or outside, dropped", *(f"class {name}" for name in labels.classes)]
+    ]
     for name, records in splits.items():
         each = [len(record["annotations"]) for record in records]
         boxes = [annotation for record in records for annotation in record["annotations"]]
@@ -179,10 +183,13 @@ def _print_list(title: str, lines: list[str]) -> None:
 def _draw_sheet(records: list[Record], classes: list[str], path: Path) -> None:
     cells = []
     for i in np.random.default_rng(0).permutation(len(records))[:SHEET_IMAGES]:
-        file, annotations = records[i]["file_name"], records[i]["annotations"]
-        picture, factor = thumbnail(read_image(file), SHEET_SIDE)
-        boxes = np.array([annotation["bbox"] for annotation in annotations]) * factor
-        draw_boxes(picture, boxes, TRUE, [classes[a["category_id"]] for a in annotations])
-        cells.append((picture, Path(file).name))
+        record = records[i]
+        boxes = np.reshape([a["bbox"] for a in record["annotations"]], (-1, 4))
+        names = [classes[a["category_id"]] for a in record["annotations"]]
+        with open_scene(record["file_name"], colour=True) as scene:
+            span = 2 * SHEET_SIDE if "scene" in record else WIDEST
+            picture, place = part_around(scene, boxes[:1, :2].sum(0), span, SHEET_SIDE)
+        draw_boxes(picture, place(boxes), TRUE, names)
+        cells.append((picture, Path(record["file_name"]).name))
     save_picture(sheet(cells, SHEET_SIDE), path)
     print(f"\nWrote {path}")

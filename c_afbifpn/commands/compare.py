@@ -5,12 +5,10 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ..drawing import FOUND, TRUE, draw_boxes, save_picture, sheet, thumbnail
+from ..drawing import FOUND, TRUE, WIDEST, corners_of, draw_boxes, part_around, save_picture, sheet
 from ..errors import UserError
 from ..requirements import need_detectron2
-from ..scenes.images import read_image
+from ..scenes.scene import open_scene
 
 if TYPE_CHECKING:
     from ..engine.comparison import Run
@@ -64,12 +62,14 @@ def _draw(runs: dict[str, "Run"], threshold: float, path: Path) -> None:
     }
     cells = []
     for image in sorted(truth["images"], key=lambda image: -counts[image["id"]])[:FIGURE_IMAGES]:
-        picture, factor = thumbnail(read_image(image["file_name"]), FIGURE_SIDE)
-        for i, (name, items) in enumerate(columns.items()):
-            boxes = np.array([a["bbox"] for a in items if a["image_id"] == image["id"]]).reshape(
-                -1, 4
-            )
-            corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
-            cells.append((picture.copy(), f"{name}: {len(boxes)}"))
-            draw_boxes(cells[-1][0], corners * factor, FOUND if i else TRUE)
+        boxes = {
+            name: corners_of([item for item in items if item["image_id"] == image["id"]])
+            for name, items in columns.items()
+        }
+        first = boxes["ground truth"][:1, :2].sum(0)
+        with open_scene(image["file_name"], colour=True) as scene:
+            picture, place = part_around(scene, first, WIDEST, FIGURE_SIDE)
+        for i, (name, own) in enumerate(boxes.items()):
+            cells.append((picture.copy(), f"{name}: {len(own)}"))
+            draw_boxes(cells[-1][0], place(own), FOUND if i else TRUE)
     save_picture(sheet(cells, FIGURE_SIDE, len(columns)), path)

@@ -55,7 +55,8 @@ def run(args: argparse.Namespace) -> None:
         datasets = []
         for name in [] if args.float32 else args.data or filter(is_validation, cfg.DATASETS.TEST):
             with suppress(*[] if args.data else [UserError]):
-                datasets.append(load_dataset(name).with_classes(weights.classes or [], source))
+                dataset = load_dataset(name).only(cfg.DATASETS.CLASSES)
+                datasets.append(dataset.with_classes(weights.classes or [], source))
         print(f"Wrote {output} in {export_onnx(weights, output, datasets)}.")
         return
     (write_stock if output.suffix == ".pth" else write_shared)(weights, output)

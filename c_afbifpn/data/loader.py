@@ -16,13 +16,16 @@ from detectron2.data import detection_utils
 from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
 from numpy.random import Generator, default_rng
+from pycocotools import mask
 
 from ..labels.folder import Record
+from ..modeling.build import is_rotated
 from ..prefetch import prefetch
 from ..scenes.resizing import resize, resize_factor
 from .augment import random_flips, random_tone
 from .patches import PatchSampler
 from .preprocess import load_pixels, resize_for_test, to_tensor
+from .rotated import rotated_boxes
 from .workers import in_processes
 
 CACHE_BYTES = 1 << 30  # in each process, for up to four of them
@@ -40,6 +43,16 @@ def evaluation_input(record: Record, cfg: CfgNode) -> dict[str, Any]:
         "height": pixels.shape[0],
         "width": pixels.shape[1],
     }
+
+
+def _stock(annotation: dict[str, Any], masks: bool) -> dict[str, Any]:
+    """A copy for Detectron2 to change."""
+    own = {key: annotation[key] for key in ("bbox", "bbox_mode", "category_id")}
+    if masks:
+        shape = annotation["segmentation"]
+        listed = isinstance(shape, dict) and isinstance(shape["counts"], list)  # as CVAT writes it
+        own["segmentation"] = mask.frPyObjects(shape, *shape["size"]) if listed else shape
+    return own
 
 
 def _wide_side(cfg: CfgNode) -> int:
@@ -112,6 +125,9 @@ class TrainBatches:
 
     def _patch(self, record: Record, flip: bool, rng: Generator, side: int) -> dict[str, Any]:
         pixels, objects = self.patches.sample(record, flip, rng, side)
+        if is_rotated(self.cfg):
+            outlines = objects.outlines - objects.offsets[:, None, None]
+            return self._rotated(pixels, outlines, objects.classes)
         boxes = objects.labelled_boxes().clip(0, len(pixels))
         instances = Instances(
             pixels.shape[:2],
@@ -120,6 +136,11 @@ class TrainBatches:
             gt_hulls=torch.from_numpy(objects.hulls()).float(),
             gt_pasted=torch.from_numpy(objects.pasted),
         )
+        return {"image": to_tensor(pixels, self.cfg), "instances": instances}
+
+    def _rotated(self, pixels: np.ndarray, outlines: Any, classes: Any) -> dict[str, Any]:
+        boxes, classes = rotated_boxes(outlines), torch.tensor(classes, dtype=torch.long)
+        instances = Instances(pixels.shape[:2], gt_boxes=boxes, gt_classes=classes)
         return {"image": to_tensor(pixels, self.cfg), "instances": instances}
 
     def _whole(self, record: Record, flip: bool, rng: Generator) -> dict[str, Any]:
@@ -133,18 +154,17 @@ class TrainBatches:
         flips = random_flips(pixels.shape[0], pixels.shape[1], cfg, flip, rng)
         transform = T.ResizeTransform(height, width, *pixels.shape[:2]) + flips
         pixels = flips.apply_image(np.array(random_tone(pixels, cfg, rng)))
-        keys = (
-            "bbox",
-            "bbox_mode",
-            "category_id",
-            *(["segmentation"] if cfg.MODEL.MASK_ON else []),
-        )
+        objects = [a for a in record["annotations"] if not a.get("iscrowd")]
+        if is_rotated(cfg):
+            outlines = (
+                transform.apply_coords(np.reshape(a["rotated_box"], (4, 2))) for a in objects
+            )
+            return self._rotated(pixels, outlines, [a["category_id"] for a in objects])
         annotations = [
             detection_utils.transform_instance_annotations(
-                {key: annotation[key] for key in keys}, transform, pixels.shape[:2]
+                _stock(annotation, cfg.MODEL.MASK_ON), transform, pixels.shape[:2]
             )
-            for annotation in record["annotations"]
-            if not annotation.get("iscrowd")
+            for annotation in objects
         ]
         instances = detection_utils.annotations_to_instances(
             annotations, pixels.shape[:2], cfg.INPUT.MASK_FORMAT

@@ -17,11 +17,13 @@ from ..config_file import load_config
 from ..config_text import flatten
 from ..data import load_dataset
 from ..errors import UserError
+from ..modeling.build import is_rotated
 from ..scoring.bootstrap import ResampledAP, resampled_means
 from ..scoring.metrics import HEADLINE, Json, coco_scores, ground_truth
 from .evaluation import LABELS, PREDICTIONS, SCORES, TRUTH, folder_name
-from .run_folder import CONFIG, FINAL
+from .run_folder import CONFIG, FINAL, INFERENCE
 
+MIN_IMAGES = 4  # with objects. Resampling fewer says nothing about other images.
 _SAME_ROW = (
     r"SEED|OUTPUT_DIR|DATASETS\.TEST|MODEL\.DEVICE|DATALOADER\.NUM_WORKERS|.*(PERIOD|CHECKPOINTS)"
 )
@@ -55,7 +57,8 @@ class Run:
             raise OtherLabelsError(
                 f"{self.path} was scored on {release}, and this machine has {dataset.release}."
             )
-        return ground_truth(dataset)
+        rotated = is_rotated(load_config(self.path / CONFIG))
+        return ground_truth(dataset.rotated() if rotated else dataset, rotated)
 
     @cached_property
     def predictions(self) -> list[Json]:
@@ -64,7 +67,7 @@ class Run:
 
 
 def _results(run: Path) -> Path:
-    return run / "inference" if (run / "inference").is_dir() else run
+    return run / INFERENCE if (run / INFERENCE).is_dir() else run
 
 
 def _read_json(path: Path) -> Any:
@@ -105,6 +108,8 @@ def find_rows(folders: Sequence[Path], dataset: str | None = None) -> dict[str, 
     found = {n: [Run(path, name) for path in group] for n, group in zip(names, groups, strict=True)}
     first, *others = (run for runs in found.values() for run in runs)
     labels = _labels(first)
+    if not labels[0]:
+        raise UserError(f"{name} has no labels to score. Choose another set with --dataset.")
     for run in others:
         if _labels(run) != labels:
             raise UserError(f"{run.path} and {first.path} were scored on different labels.")
@@ -112,7 +117,8 @@ def find_rows(folders: Sequence[Path], dataset: str | None = None) -> dict[str, 
 
 
 def _labels(run: Run) -> list[Any]:
-    boxes = [(a["image_id"], a["category_id"], a["bbox"]) for a in run.truth["annotations"]]
+    keys = ("image_id", "category_id", "bbox", "rotated_box")
+    boxes = [list(map(a.get, keys)) for a in run.truth["annotations"]]
     return [boxes, run.truth["categories"]]
 
 
@@ -139,6 +145,7 @@ def table(
     squares = sum(((s[:, 0] - s[:, 0].mean()) ** 2).sum() for s in scores.values())
     freedom = sum(len(s) - 1 for s in scores.values())
     base, lines = next(iter(rows)), []
+    images = {a["image_id"] for a in _restrict(rows[base][0], keep)[0]["annotations"]}
     for name, values in scores.items():
         lines.append([name, str(len(values)), *map(_mean_and_std, values.T)])
         if name != base:
@@ -152,7 +159,12 @@ def table(
                 verdict = "inconclusive"
             elif not freedom:
                 verdict += ", seed noise unknown"
-            lines[-1] += [f"{gain:+.1f} [{low:+.1f}, {high:+.1f}]", verdict]
+            interval = f" [{low:+.1f}, {high:+.1f}]"
+            if len(images) < MIN_IMAGES:
+                interval, verdict = "", "inconclusive: too few test images"
+            elif not round(low, 1) < round(high, 1):
+                interval, verdict = "", "inconclusive"
+            lines[-1] += [f"{gain:+.1f}{interval}", verdict]
     extra = ["AP gain [95% interval]", "Verdict"] if len(rows) > 1 else []
     lines[0] += [""] * len(extra)
     return tabulate(lines, ["Model", "Seeds", *HEADLINE, *extra], "github", disable_numparse=True)

@@ -7,6 +7,7 @@ from detectron2.config import CfgNode
 
 from ..config_text import flatten
 from ..errors import UserError
+from ..modeling.build import is_rotated
 from ..scenes.scaling import RULES, SPECKLE, UNITS
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
@@ -29,7 +30,6 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "INPUT.CROP.ENABLED": (False,),
     "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler",),
     "SOLVER.REFERENCE_WORLD_SIZE": (0,),
-    "TEST.AUG.ENABLED": (False,),
     "TEST.PRECISE_BN.ENABLED": (False,),
 }
 _RANGES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
@@ -85,11 +85,26 @@ _RANGES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
         ["INPUT.PIXEL_METRES"],
     ),
     ("one or more sizes", lambda v: len(v) > 0 and min(v) >= 0, ["INPUT.MIN_SIZE_TRAIN"]),
+    ("one or three numbers", lambda v: len(v) in (1, 3), ["MODEL.PIXEL_MEAN", "MODEL.PIXEL_STD"]),
+    ("above 0", lambda v: min(v) > 0, ["MODEL.PIXEL_STD"]),
 ]
+# Detectron2's rotated heads work only with all of these.
+_ROTATED = {
+    "MODEL.ANCHOR_GENERATOR.NAME": "RotatedAnchorGenerator",
+    "MODEL.PROPOSAL_GENERATOR.NAME": "RRPN",
+    "MODEL.ROI_HEADS.NAME": "RROIHeads",
+    "MODEL.ROI_BOX_HEAD.POOLER_TYPE": "ROIAlignRotated",
+}
+_FOR_ROTATED = {
+    "MODEL.META_ARCHITECTURE": "GeneralizedRCNN",
+    "MODEL.RPN.BBOX_REG_LOSS_TYPE": "smooth_l1",
+    "MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_TYPE": "smooth_l1",
+    "MODEL.MASK_ON": False,
+}
 
 
 def check_config(cfg: CfgNode, processes: int) -> None:
-    """Also shortens a warm-up that would outlast the run."""
+    """Also shortens a warm-up that would outlast the run, and triples a single pixel mean."""
     values = dict(flatten(cfg))
     for key, choices in _CHOICES.items():
         if values[key] not in choices:
@@ -99,6 +114,16 @@ def check_config(cfg: CfgNode, processes: int) -> None:
         for key in keys:
             if not holds(values[key]):
                 raise UserError(f"{key} is {values[key]}, and it must be {wording}.")
+    for key in ("PIXEL_MEAN", "PIXEL_STD"):
+        cfg.MODEL[key] = list(cfg.MODEL[key]) * (3 // len(cfg.MODEL[key]))
+    _check_rotated(values)
+    if cfg.TEST.AUG.ENABLED and (cfg.MODEL.MASK_ON or is_rotated(cfg)):
+        raise UserError("TEST.AUG.ENABLED votes on upright boxes, not on masks or rotated ones.")
+    if cfg.INPUT.MODALITY == "sar" and cfg.INPUT.MIN_SIZE_TEST:
+        raise UserError(
+            f"INPUT.MIN_SIZE_TEST is {cfg.INPUT.MIN_SIZE_TEST}, but `detect` tiles radar images "
+            "and never resizes them. Set it to 0, or set INPUT.MODALITY photo."
+        )
     solver = cfg.SOLVER
     if solver.IMS_PER_BATCH % processes:
         raise UserError(f"SOLVER.IMS_PER_BATCH must be a multiple of the {processes} processes.")
@@ -116,3 +141,15 @@ def check_config(cfg: CfgNode, processes: int) -> None:
         raise UserError("SOLVER.AMP.ENABLED contradicts SOLVER.PRECISION float32. Drop one.")
     if solver.WARMUP_ITERS >= solver.MAX_ITER:
         solver.WARMUP_ITERS = solver.MAX_ITER // 4
+
+
+def _check_rotated(values: dict[str, Any]) -> None:
+    if not any(values[key] == name for key, name in _ROTATED.items()):
+        return
+    wrong = {k: v for k, v in (_ROTATED | _FOR_ROTATED).items() if values[k] != v}
+    for key in ("MODEL.RPN.BBOX_REG_WEIGHTS", "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS"):
+        if len(values[key]) != 5:
+            wrong[key] = ",".join(map(str, [*values[key][:4], 1.0]))
+    if wrong:
+        options = " ".join(f"{key} {value}" for key, value in wrong.items())
+        raise UserError(f"The config is only partly one for rotated boxes. Add: {options}")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
@@ -16,14 +17,18 @@ from ..atomic import write_file
 from ..cache import cache_folder
 from ..data import Dataset
 from ..data.preprocess import load_pixels, resize_for_test
+from ..data.windows import in_windows
 from ..errors import UserError
 from ..inference.description import KEY
+from ..inference.detector import TILE
 from ..inference.openvino_engine import OpenVinoEngine
+from ..modeling.build import is_rotated
 from ..scenes.raster import ArrayRaster
 from ..scenes.scaling import fit_scaling
 from ..scenes.synthetic import draw_sea
-from ..scoring.metrics import as_predictions, coco_scores, ground_truth
+from ..scoring.metrics import coco_scores, ground_truth
 from ..weights import Weights
+from .evaluation import predict, scoring_detector
 from .graphs import to_graph
 from .torch_engine import restore
 
@@ -33,6 +38,8 @@ CALIBRATION_IMAGES, SCORED_IMAGES = 100, 500
 
 
 def float_graph(weights: Weights) -> bytes:
+    if is_rotated(weights.config()):
+        raise UserError(f"{weights.source} has rotated heads, which ONNX lacks. Use it as it is.")
     return _finished(to_graph(restore(weights), weights.config()), replace(weights, int8=False))
 
 
@@ -47,26 +54,28 @@ def int8_graph(weights: Weights, graph: bytes, images: Sequence[np.ndarray]) -> 
 
 def model_inputs(weights: Weights, datasets: Sequence[Dataset], count: int) -> list[np.ndarray]:
     cfg, records = weights.config(), [r for dataset in datasets for r in dataset.records]
-    return [resize_for_test(load_pixels(r, cfg), cfg) for r in _evenly(records, count)]
+    with tempfile.TemporaryDirectory() as scratch:
+        records = _evenly(in_windows(_evenly(records, count), cfg, Path(scratch)), count)
+        images = (resize_for_test(load_pixels(record, cfg), cfg) for record in records)
+        return [image[:TILE, :TILE].copy() for image in images]
 
 
 def average_precision(weights: Weights, graph: bytes, datasets: Sequence[Dataset]) -> float:
     """Of a graph, on the images of `datasets` together."""
     records = _evenly([r for dataset in datasets for r in dataset.records], SCORED_IMAGES)
     records = [record | {"image_id": i} for i, record in enumerate(records)]
-    engine, cfg, predictions = OpenVinoEngine(Path(weights.source), 0, graph), weights.config(), []
-    for record in records:
-        pixels = load_pixels(record, cfg)
-        resized = resize_for_test(pixels, cfg)
-        found = engine([resized])[0].moved(np.divide(pixels.shape[1::-1], resized.shape[1::-1]))
-        predictions += as_predictions(found, record["image_id"])
-    truth = ground_truth(Dataset("validation", records, datasets[0].classes))
-    return coco_scores(truth, predictions)["AP"]
+    cfg, together = weights.config(), Dataset("validation", records, datasets[0].classes)
+    detector = scoring_detector(cfg, weights.state, together.classes)
+    detector.engine = OpenVinoEngine(Path(weights.source), 0, graph)
+    return coco_scores(ground_truth(together), predict(cfg, detector, together))["AP"]
 
 
 def export_onnx(weights: Weights, path: str | Path, validation: Sequence[Dataset] = ()) -> str:
     """In INT8 if that costs under 1 AP on `validation`. Returns a sentence on the choice."""
-    graph, verdict = float_graph(weights), "float32, for want of validation data to try INT8 on"
+    graph, verdict = (
+        float_graph(weights),
+        "float32, for want of enough validation data to try INT8 on",
+    )
     if not find_spec("onnxruntime"):
         verdict = f"float32: {_NO_CALIBRATION}"
     elif validation:

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -23,7 +24,9 @@ from ..weights.shared import portable_name
 logger = logging.getLogger(__name__)
 
 CONFIG, METRICS = "config.yaml", "metrics.json"
-FINAL, SHARED = "model_final.pth", "model.safetensors"
+FINAL, SHARED, EXPORTED = "model_final.pth", "model.safetensors", "model.onnx"
+INFERENCE, START, PICTURES = "inference", "start", "pictures"
+DATA = "training_data.sha256"
 _FREE_ON_RESUME = (
     r"OUTPUT_DIR|TEST\.|DATASETS\.TEST|DATALOADER\.NUM_WORKERS|MODEL\.(DEVICE|WEIGHTS)|.*_TEST$"
     r"|SOLVER\.(MAX_ITER|WARMUP_ITERS|CHECKPOINT_PERIOD|KEEP_CHECKPOINTS|PRECISION)"
@@ -38,22 +41,29 @@ class RunFolder:
         """Newest first."""
         return sorted(self.path.glob("model_" + "[0-9]" * 7 + ".pth"), reverse=True)
 
-    def check_free(self) -> None:
-        if any(any(self.path.glob(pattern)) for pattern in ("*.pth", "*.safetensors", METRICS)):
+    def check_free(self, option: str = "OUTPUT_DIR") -> None:
+        """A run that failed before its first checkpoint leaves nothing to protect."""
+        patterns = ("*.pth", "*.safetensors", EXPORTED, f"{INFERENCE}/*.json")
+        if any(any(self.path.glob(pattern)) for pattern in patterns):
             raise UserError(
                 f"{self.path} holds another run. Add --resume to continue it, "
-                "or set OUTPUT_DIR to a new folder."
+                f"or set {option} to a new folder."
             )
 
-    def check_same_run(self, cfg: CfgNode) -> None:
-        """For `--resume`. Where `cfg` has no seed, it gets the run's."""
+    def check_same_run(self, cfg: CfgNode, data: str) -> None:
+        """For `--resume`. Where `cfg` has no seed, it gets the run's.
+
+        Args:
+            data: the fingerprint of the training data.
+        """
         finished = (self.path / FINAL).exists() or (self.path / SHARED).exists()
         if finished and not self.checkpoints():
             raise UserError(f"{self.path} holds a finished run with no checkpoint to resume from.")
-        if not (self.path / CONFIG).is_file():
+        if not ((self.path / CONFIG).is_file() and self.checkpoints()):
             return
         stored = load_config(self.path / CONFIG)
         cfg.SEED = stored.SEED if cfg.SEED < 0 else cfg.SEED
+        cfg.MODEL.SHIP.HULLS = stored.MODEL.SHIP.HULLS  # It went by the starting weights.
         before, now = (
             dict(flatten(c)) | {"DATASETS.TRAIN": list(map(portable_name, c.DATASETS.TRAIN))}
             for c in (stored, cfg)
@@ -64,6 +74,11 @@ class RunFolder:
                     f"The run in {self.path} has {key} {before[key]!r}, and not {value!r}. Resume "
                     f"it with --config-file {self.path / CONFIG}, or choose a new OUTPUT_DIR."
                 )
+        if (self.path / DATA).is_file() and (self.path / DATA).read_text().strip() != data:
+            raise UserError(
+                f"The run in {self.path} trained on other images or labels than those of "
+                f"{', '.join(cfg.DATASETS.TRAIN)}. Give it its own, or start a new run from it."
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -74,7 +89,7 @@ class RunFolder:
             raise UserError(f"Another run is using {self.path}. Set another OUTPUT_DIR.") from None
         with lock:
             for partial in self.path.glob(".partial-*"):
-                partial.unlink()
+                shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
             yield
 
     def save(self, weights: Weights, training: dict[str, Any], keep: int) -> Path:
@@ -106,13 +121,17 @@ class RunFolder:
             return content
         return None
 
-    def drop_metrics_from(self, iteration: int) -> None:
-        """Remove what a killed run logged after its checkpoint, and any line that was cut off."""
+    def metrics(self) -> list[dict[str, Any]]:
+        """Without a line that was cut off."""
         path = self.path / METRICS
-        if path.is_file():
-            lines = [line for line in path.read_text().splitlines() if line.endswith("}")]
-            kept = [line for line in lines if json.loads(line)["iteration"] < iteration]
-            write_file(path, "".join(f"{line}\n" for line in kept))
+        lines = path.read_text().splitlines() if path.is_file() else []
+        return [json.loads(line) for line in lines if line.endswith("}")]
+
+    def drop_metrics_from(self, iteration: int) -> None:
+        """Remove what a killed run logged after its checkpoint."""
+        kept = [row for row in self.metrics() if row["iteration"] < iteration]
+        if (self.path / METRICS).is_file():
+            write_file(self.path / METRICS, "".join(f"{json.dumps(row)}\n" for row in kept))
 
     def new_evaluation(self) -> Path:
         """An empty folder, so that `--eval-only` overwrites nothing."""

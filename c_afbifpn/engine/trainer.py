@@ -3,15 +3,18 @@
 import logging
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
 from detectron2.utils import comm
 from detectron2.utils.events import (
     CommonMetricPrinter,
@@ -25,15 +28,30 @@ from torch import Tensor, distributed, nn
 
 from ..atomic import write_file
 from ..data.loader import Batch, TrainBatches
+from ..data.windows import in_windows
 from ..errors import UserError
 from ..inference.description import KEY, parse_header
+from ..labels.folder import Record
 from ..modeling.build import build_detector, config_errors, with_room_for
 from ..urls import public
 from ..weights import Weights, load_weights, write_shared, write_stock
+from ..weights.classes import for_classes
 from ..weights.shared import portable_settings
-from .evaluation import Scores, evaluate, most_objects
+from .evaluation import Scores, evaluate, most_objects, set_names, validates
+from .history import History
 from .job import Job
-from .run_folder import CONFIG, FINAL, METRICS, SHARED, RunFolder
+from .run_folder import (
+    CONFIG,
+    DATA,
+    EXPORTED,
+    FINAL,
+    INFERENCE,
+    METRICS,
+    PICTURES,
+    SHARED,
+    START,
+    RunFolder,
+)
 from .solver import Solver
 
 logger = logging.getLogger(__name__)
@@ -47,11 +65,13 @@ def run(job: Job) -> None:
     (_evaluate_only if job.eval_only else _train)(job)
 
 
-def _start_log(folder: Path) -> None:
+def _start_log(folder: Path, job: Job) -> None:
     logging.raiseExceptions = False  # A full disk is reported once, by the write that matters.
     for name in ("detectron2", "c_afbifpn"):
         output = str(folder) if comm.is_main_process() else None
         setup_logger(output, comm.get_rank(), name=name, color=sys.stdout.isatty())
+    for remark in job.remarks:
+        logger.warning(remark)
 
 
 def _evaluate_only(job: Job) -> None:
@@ -59,7 +79,7 @@ def _evaluate_only(job: Job) -> None:
     model = build_detector(job.cfg)
     load_weights(model, job.cfg, job.weights, whole=True, chosen=job.chosen)
     folder = RunFolder(job.cfg.OUTPUT_DIR).new_evaluation() if comm.is_main_process() else Path()
-    _start_log(folder)
+    _start_log(folder, job)
     logger.info(f"Evaluating {job.weights.source}")
     scores, threshold = evaluate(job.cfg, model.state_dict(), job.test, folder)
     if comm.is_main_process():
@@ -74,11 +94,12 @@ def _describe(job: Job, state: dict[str, Tensor]) -> Weights:
     return Weights(state, classes=job.classes, settings=portable_settings(cfg))
 
 
-def _share(weights: Weights, scores: Scores, threshold: float | None, folder: Path) -> None:
+def _share(weights: Weights, scores: Scores, threshold: float | None, folder: Path) -> float:
     weights = replace(weights, scores=scores, threshold=threshold or weights.threshold)
     write_shared(weights, folder / SHARED)
     origin = "chosen on validation data" if threshold else "a default, for want of validation data"
     logger.info(f"Wrote {folder / SHARED}. Its threshold is {weights.threshold}, {origin}.")
+    return weights.threshold
 
 
 def _train(job: Job) -> None:
@@ -86,20 +107,26 @@ def _train(job: Job) -> None:
     cfg.SEED = comm.all_gather(cfg.SEED)[0]
     torch.manual_seed(cfg.SEED)
     model = build_detector(with_room_for(cfg, most_objects(job.train)))
+    trained, history = False, History()
     if job.weights is not None:
-        load_weights(model, cfg, job.weights, whole=False, chosen=job.chosen)
+        start = for_classes(job.weights, job.classes)
+        trained = load_weights(model, cfg, start, whole=False, chosen=job.chosen)
     with config_errors():
         solver = Solver(cfg, model)
+    for module in model.modules() if cfg.SOLVER.FREEZE_NORMS else ():
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.SyncBatchNorm):
+            module.eval()
     with ExitStack() as stack:
         if main:
             stack.enter_context(folder.locked())
             if not job.resume:
                 folder.check_free()  # again, now that no other run can start
-        _start_log(folder.path)
+        _start_log(folder.path, job)
         if job.resume and (content := folder.last_checkpoint()):
-            trained = parse_header(content[KEY], str(folder.path))["classes"]
-            if trained != job.classes:
-                raise UserError(f"The run has the classes {trained}, and the data {job.classes}.")
+            classes = parse_header(content[KEY], str(folder.path))["classes"]
+            if classes != job.classes:
+                raise UserError(f"The run has the classes {classes}, and the data {job.classes}.")
+            history = History(**content["training"].get("history", {}))
             solver.load_state_dict(content.pop("training"), content.pop("model"))
         if len(set(comm.all_gather(solver.iteration))) > 1:
             raise UserError("To resume on several machines, put OUTPUT_DIR on a shared disk.")
@@ -109,8 +136,9 @@ def _train(job: Job) -> None:
             )
         if main:
             write_file(folder.path / CONFIG, public(cfg.dump()))
+            write_file(folder.path / DATA, f"{job.data}\n")
             folder.drop_metrics_from(solver.iteration)
-        _Loop(job, solver, folder).run()
+        _Loop(job, solver, folder, history).run(score_start=trained)
 
 
 @contextmanager
@@ -127,24 +155,78 @@ def _deferred_signals() -> Iterator[list[int]]:
 
 
 class _Loop:
-    def __init__(self, job: Job, solver: Solver, folder: RunFolder) -> None:
+    def __init__(self, job: Job, solver: Solver, folder: RunFolder, history: History) -> None:
         self.job, self.cfg, self.solver, self.folder = job, job.cfg, solver, folder
-        self.storage = EventStorage(solver.iteration)
+        self.storage, self.history = EventStorage(solver.iteration), history
         self.saved_at = time.monotonic()
         self.writers: list[EventWriter] = []
+        self.validation = {n: d for n, d in set_names(job.test).items() if validates(d, job.train)}
 
-    def run(self) -> None:
+    def run(self, score_start: bool) -> None:
         with self.storage, ExitStack() as stack:
-            with _deferred_signals() as signals:
-                if comm.is_main_process():
-                    self.writers = [stack.enter_context(closing(w)) for w in self._open_writers()]
-                self._train(signals)
-            weights = _describe(self.job, _on_every_process(self.solver.scored))
-            if comm.is_main_process():
-                write_stock(weights, self.folder.path / FINAL)
-            scores, threshold = self._evaluate(weights.state)
-            if comm.is_main_process():
-                _share(weights, scores, threshold, self.folder.path)
+            if score_start and self.job.test:
+                self._score_start()
+            self.folder.path.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.folder.path) as scratch:
+                records = [record for dataset in self.job.train for record in dataset.records]
+                records = in_windows(records, self.cfg, Path(scratch))
+                with _deferred_signals() as signals:
+                    if comm.is_main_process():
+                        writers = self._open_writers()
+                        self.writers = [stack.enter_context(closing(w)) for w in writers]
+                    self._train(records, signals)
+            self._finish()
+
+    def _score_start(self) -> None:
+        """With the pixel sizes that it knows, which the run may have widened."""
+        cfg, start = self.cfg.clone(), self.job.weights
+        if start and start.settings:
+            cfg.INPUT.PIXEL_METRES = tuple(start.setting("INPUT.PIXEL_METRES"))
+        logger.info("Scoring the starting model")
+        state, folder = _on_every_process(self.solver.scored), self.folder.path / START
+        self._note(cfg, state, evaluate(cfg, state, self.job.test, folder, quiet=True)[0])
+
+    def _note(self, cfg: CfgNode, state: dict[str, Tensor], scores: Scores) -> bool:
+        """Whether these are the best weights so far, and are kept."""
+        scores, iteration = comm.all_gather(scores)[0], self.solver.iteration
+        self.history.scores[iteration] = scores
+        candidate: dict[str, Any] = {"iteration": iteration, "pixel_metres": cfg.INPUT.PIXEL_METRES}
+        candidate["state"] = {key: tensor.cpu() for key, tensor in state.items()}
+        return cfg.TEST.KEEP_BEST and self.history.offer(candidate, scores, list(self.validation))
+
+    def _validate(self, quiet: bool = False) -> None:
+        """A run that chooses its weights leaves its test sets for the end."""
+        cfg, state = self.cfg, _on_every_process(self.solver.scored)
+        sets = list(self.validation.values()) if cfg.TEST.KEEP_BEST else self.job.test
+        scores = evaluate(cfg, state, sets, self.folder.path / INFERENCE, quiet=quiet)[0]
+        if not quiet:
+            self._log(scores)
+        if self._note(cfg, state, scores):
+            self._save()
+
+    def _finish(self) -> None:
+        job, state, path = self.job, _on_every_process(self.solver.scored), self.folder.path
+        if job.cfg.TEST.KEEP_BEST:
+            self._validate(quiet=True)
+        if best := job.cfg.TEST.KEEP_BEST and self.history.best:
+            job, state = replace(job, cfg=job.cfg.clone()), best["state"]
+            job.cfg.INPUT.PIXEL_METRES = best["pixel_metres"]
+        weights = _describe(job, state)
+        if comm.is_main_process():
+            write_stock(weights, path / FINAL)
+            (path / EXPORTED).unlink(
+                missing_ok=True
+            )  # `detect` would prefer it to the new weights.
+        scores, threshold = evaluate(job.cfg, state, job.test, path / INFERENCE, job.train)
+        self._log(scores)
+        if comm.is_main_process():
+            from .pictures import draw_run  # Only here, because it is slow to import.
+
+            threshold = _share(weights, scores, threshold, path)
+            self.history.scores.setdefault(self.solver.iteration, scores)
+            draw_run(self.folder, job.cfg, self.history, job.test, threshold)
+            logger.info(f"The pictures are in {path / PICTURES}")
+            self.history.report(scores)
 
     def _open_writers(self) -> list[EventWriter]:
         return [
@@ -153,15 +235,14 @@ class _Loop:
             TensorboardXWriter(str(self.folder.path), purge_step=self.solver.iteration),
         ]
 
-    def _train(self, signals: list[int]) -> None:
+    def _train(self, records: list[Record], signals: list[int]) -> None:
         cfg, solver = self.cfg, self.solver
-        records = [record for dataset in self.job.train for record in dataset.records]
         if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
             records = [record for record in records if record["annotations"]]
         iterations = range(solver.iteration, cfg.SOLVER.MAX_ITER)
         start = self.job.weights.source if self.job.weights else "random weights"
         logger.info(
-            f"Training on {len(records)} images of {', '.join(self.job.classes)}, on "
+            f"Training on {len(records)} images or windows of {', '.join(self.job.classes)}, on "
             f"{solver.device} in {solver.dtype or torch.float32}, with seed {cfg.SEED}, from "
             + (f"iteration {solver.iteration}" if solver.iteration else start)
         )
@@ -171,7 +252,7 @@ class _Loop:
             self._iterate(iterations, batches, signals)
 
     def _iterate(self, iterations: range, batches: Iterator[Batch], signals: list[int]) -> None:
-        cfg, solver = self.cfg, self.solver
+        cfg = self.cfg
         for iteration in iterations:
             self.storage.iter, began = iteration, time.perf_counter()
             try:
@@ -196,7 +277,7 @@ class _Loop:
                 logger.info(f"Stopped after iteration {done} and saved. Add --resume to continue.")
                 sys.exit(128 + stop)
             if scoring:
-                self._evaluate(_on_every_process(solver.scored))
+                self._validate()
 
     def _step(self, batch: Batch) -> None:
         solver = self.solver
@@ -222,21 +303,19 @@ class _Loop:
     def _save(self) -> None:
         if comm.is_main_process():
             weights = _describe(self.job, self.solver.scored.state_dict())
-            self.folder.save(weights, self.solver.state_dict(), self.cfg.SOLVER.KEEP_CHECKPOINTS)
+            training = self.solver.state_dict() | {"history": vars(self.history)}
+            self.folder.save(weights, training, self.cfg.SOLVER.KEEP_CHECKPOINTS)
         self.saved_at = time.monotonic()
 
-    def _evaluate(self, state: dict[str, Tensor]) -> tuple[Scores, float | None]:
-        folder = self.folder.path / "inference"
-        scores, threshold = evaluate(self.cfg, state, self.job.test, folder, self.job.train)
+    def _log(self, scores: Scores) -> None:
         self.storage.iter = self.solver.iteration
         for name, tasks in scores.items():
-            prefix = f"{name}/" if len(scores) > 1 else ""
+            prefix = f"{name}/" if len(self.job.test) > 1 else ""
             for task, values in tasks.items():
                 known = {f"{prefix}{task}/{k}": v for k, v in values.items() if v is not None}
                 self.storage.put_scalars(**known, smoothing_hint=False)
         for writer in self.writers[1:]:
             writer.write()
-        return scores, threshold
 
 
 def _due(done: int, period: int) -> bool:

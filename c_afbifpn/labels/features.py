@@ -48,7 +48,7 @@ class Feature:
 
 
 def read_features(path: Path) -> list[Feature] | None:
-    """None for a file that holds no labels: other JSON or CSV, or detections that nobody checked."""
+    """None for a file with no labels: other JSON or CSV, or detections that nobody checked."""
     suffix = path.suffix.lower()
     if suffix == ".json" and b'"Feature' not in read_head(path):
         return None
@@ -116,7 +116,11 @@ def _read_layers(path: Path) -> Iterator[_Found]:
             title = path.stem if re.search(AREA, path.stem) else layer
             for i, shape in enumerate(shapely.from_wkb(geometries, on_invalid="fix")):
                 if shape is not None and not shape.is_empty:
-                    yield {crs: shape}, dict(zip(keys, (_text(c[i]) for c in columns), strict=True)), title
+                    yield (
+                        {crs: shape},
+                        dict(zip(keys, (_text(c[i]) for c in columns), strict=True)),
+                        title,
+                    )
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise UserError(f"{path} could not be read: {str(error).partition(';')[0]}") from None
 

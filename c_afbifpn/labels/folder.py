@@ -11,7 +11,17 @@ import numpy as np
 from ..errors import UserError, suggest
 from ..scenes.raster import read_header
 from . import coco, opensarship, ssdd, voc, yolo
-from .files import SPLIT_WORDS, WHOLE, Files, LabelledImage, Labels, Split, bounds, plain_split, some
+from .files import (
+    SPLIT_WORDS,
+    WHOLE,
+    Files,
+    LabelledImage,
+    Labels,
+    Split,
+    bounds,
+    plain_split,
+    some,
+)
 from .unused import unused_files
 
 Record = dict[str, Any]
@@ -34,8 +44,9 @@ def read_folder(folder: str | Path) -> Labels:
         labels = max(labels, scenes.read(root, files), key=_worth)
     if not labels.splits:
         unused = unused_files(root, labels)
-        others = f" {some(unused)}: a model's detections, or a format that is not read, or labels with no image." if unused else ""
-        raise UserError(f"{root} holds no labels that can be used.{others} docs/data.md shows the layouts.")
+        why = "a model's detections, in another format, or for no image here"
+        others = f" These are {why}: {some(unused)}." if unused else ""
+        raise UserError(f"{root} holds no labels to use.{others} docs/data.md shows the layouts.")
     used = {box.name for image in _images(labels) for box in image.boxes}
     labels.classes = list(dict.fromkeys([*labels.classes, *sorted(used)]))
     ssdd.recognise(labels)
@@ -82,7 +93,7 @@ def _read_root(root: Path, files: Files) -> Labels:
 
 
 def split_name(labels: Labels, name: str) -> str | None:
-    """"val" also finds "valid" and "val2017", and "all" a folder's only split."""
+    """ "val" also finds "valid" and "val2017", and "all" a folder's only split."""
     wanted = labels.aliases.get(name.lower(), name.lower())
     matches = [key for key in labels.splits if key == wanted]
     if not matches and not name[-1:].isdigit():
@@ -127,7 +138,10 @@ def to_record(image: LabelledImage, index: dict[str, int]) -> Record:
                 "is read in windows, or cut it into chips."
             )
     # Some labelling tools ignore EXIF. The size that they state gives them away.
-    sideways = orientation in (5, 6, 7, 8) and image.declared_size == (height, width) != (width, height)
+    sideways = orientation in (5, 6, 7, 8) and image.declared_size == (height, width) != (
+        width,
+        height,
+    )
     if not sideways:
         _check_size(image, width, height)
 

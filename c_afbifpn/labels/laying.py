@@ -119,7 +119,9 @@ class Canvas:
         reach = self.place.locate((self._grid - self.size / 2) * 1.2 + self.size / 2, crs, 0)
         if not np.isfinite(reach).all():
             return np.full(len(shapes), shapely.Polygon())
-        near = shapely.box(*reach.min(0), *reach.max(0)).segmentize(np.ptp(reach, axis=0).max() / 50)
+        near = shapely.box(*reach.min(0), *reach.max(0)).segmentize(
+            np.ptp(reach, axis=0).max() / 50
+        )
         shapes = np.array(shapes)
         beyond = ~shapely.covers(near, shapes)
         shapes[beyond] = shapely.intersection(shapely.make_valid(shapes[beyond]), near)

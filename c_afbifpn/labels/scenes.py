@@ -4,11 +4,12 @@ import re
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ..errors import UserError
 from ..scenes import products
 from .features import AREA, VECTOR_SUFFIXES, Feature, read_features
-from .files import WHOLE, Files, Labels, Split, base_name, plain_split, some
+from .files import WHOLE, Box, Files, Labels, Split, base_name, plain_split, some
 from .laying import Canvas, lay
 
 _ENDING = r"(?i)([._ -](review|labels?|ships|annotations?|area|aoi))+$"
@@ -69,7 +70,8 @@ def _split_name(root: Path, path: Path, scene: Path) -> str:
 
 
 def _add(split: Split, canvas: Canvas, name: Path, claims: dict[Path, list[Feature]]) -> None:
-    boxes, areas = [], []
+    boxes: list[Box] = []
+    areas: list[Any] = []
     for path, features in claims.items():
         own_boxes, own_areas = lay(path, features, canvas)
         wanted = any(f.name and not f.is_area for f in features), any(f.is_area for f in features)

@@ -129,7 +129,9 @@ class _Reader:
         """The XML of a line that is a name, or a path to an image."""
         name = re.sub(rf"(?i).*(^|[\\/])({'|'.join(_IMAGE_FOLDERS)})[\\/]", "", line)
         for folder, tail in self.files.tails(homes, name):
-            for path in self.files.existing(folder, [f"{tail}.xml", f"{tail.rsplit('.', 1)[0]}.xml"]):
+            for path in self.files.existing(
+                folder, [f"{tail}.xml", f"{tail.rsplit('.', 1)[0]}.xml"]
+            ):
                 if path.parent in places:
                     return path
         return None
@@ -183,7 +185,9 @@ def _parse(path: Path) -> _Parsed:
         shift = 0, 0
     size = stated_size(tree.findtext("size/width"), tree.findtext("size/height"))
     turn = "attributes/attribute[name='rotation']/value"  # CVAT's
-    boxes = [box.turned(finite(item.findtext(turn) or 0)) for box, item in zip(boxes, items, strict=True)]
+    boxes = [
+        box.turned(finite(item.findtext(turn) or 0)) for box, item in zip(boxes, items, strict=True)
+    ]
     return _Parsed(boxes, size, tree.findtext("filename", "").strip(), shift)
 
 
@@ -197,13 +201,17 @@ def _box(item: ElementTree.Element) -> Box:
     if item.find("rotated_bndbox") is not None:
         rotated = [_number(item, f"rotated_bndbox/{a}{i}") for i in "1234" for a in "xy"]
     elif item.find("robndbox") is not None:  # roLabelImg's
-        x, y, w, h, angle = (_number(item, f"robndbox/{k}") for k in ("cx", "cy", "w", "h", "angle"))
+        x, y, w, h, angle = (
+            _number(item, f"robndbox/{k}") for k in ("cx", "cy", "w", "h", "angle")
+        )
         turned = Box(name, [x - w / 2, y - h / 2, x + w / 2, y + h / 2]).turned(math.degrees(angle))
         x0, y0, x1, y1 = turned.corners
         rotated = turned.rotated or [x0, y0, x1, y0, x1, y1, x0, y1]
     upright = item.find("bndbox") is not None
     if upright:
-        corners = bounds([_number(item, f"bndbox/{a}{end}") for end in ("min", "max") for a in "xy"])
+        corners = bounds(
+            [_number(item, f"bndbox/{a}{end}") for end in ("min", "max") for a in "xy"]
+        )
     elif shape := outline or rotated:
         corners = bounds(shape)
     else:

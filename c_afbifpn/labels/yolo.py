@@ -51,11 +51,11 @@ class _Reader:
         taken = {name: {image.path for image in split.images} for name, split in splits.items()}
         for name, folder in folders.items():
             own = self._split([folder], deep=name != WHOLE or len(folders) == 1)
-            paths = {image.path for image in own.images}
-            if plain_split(name) in taken or (name != WHOLE and any(map(paths.intersection, taken.values()))):
-                same = (key for key in taken if key == plain_split(name) or taken[key] == paths)
-                self.labels.aliases |= {name: key for key in same}
-            else:
+            images = {image.path for image in own.images}
+            shared = name != WHOLE and any(map(images.intersection, taken.values()))
+            if same := [key for key in taken if key == plain_split(name) or taken[key] == images]:
+                self.labels.aliases[name] = max(same, key=plain_split(name).__eq__)
+            elif not shared:
                 splits[name] = own
         for split in splits.values():
             split.problems[:0] = self.described.read.problems
@@ -67,8 +67,8 @@ class _Reader:
     def _folders(self) -> Iterator[tuple[str, Path]]:
         """(split, folder of images), for those that have labels."""
         files = self.files
-        for images in files.existing(self.root, ["images"]):
-            for folder in files.folders(images):
+        for top in files.existing(self.root, ["images"]):
+            for folder in files.folders(top):
                 if self._twin(folder) or self._has_labels_beside(folder):
                     yield folder.name.lower(), folder
         for folder in (self.root, *files.folders(self.root)):
@@ -93,7 +93,9 @@ class _Reader:
         found = self.files.existing(Path(*parts[:at]), twins)
         return found[0] if found else None
 
-    def _declared(self, sources: dict[str, list[Path]], folders: dict[str, Path]) -> dict[str, list[str]]:
+    def _declared(
+        self, sources: dict[str, list[Path]], folders: dict[str, Path]
+    ) -> dict[str, list[str]]:
         """Puts the splits of `data.yaml` into `sources`, and returns their problems."""
         settings, problems = self.described.settings, {}
         for key in ("train", "validation", "val", "test"):
@@ -144,12 +146,16 @@ class _Reader:
                 continue
             with split.reading(path, "as a list of images"):
                 homes = [path.parent, *self.files.existing(self.root, [".", "images"])]
-                homes += self.files.existing(self.root, [f"images/{path.stem}", f"{path.stem}/images"])
+                homes += self.files.existing(
+                    self.root, [f"images/{path.stem}", f"{path.stem}/images"]
+                )
                 for line in read_lines(path):
                     if image := self.files.listed_image(homes, line):
                         images.append(image)
                     else:
-                        split.problems.append(f"{path} lists the image {line}, which is missing. Add it.")
+                        split.problems.append(
+                            f"{path} lists the image {line}, which is missing. Add it."
+                        )
         images = list(dict.fromkeys(images))
         stems = Counter(image.with_suffix("") for image in images)
         repeated = len({image.name for image in images}) < len(images)
@@ -158,7 +164,9 @@ class _Reader:
             own = self._image(image)
             if own.sources and stems[image.with_suffix("")] > 1:
                 label = next(iter(own.sources))
-                split.problems.append(f"Two images, one of them {image}, share {label}. Rename one.")
+                split.problems.append(
+                    f"Two images, one of them {image}, share {label}. Rename one."
+                )
             name = Path(os.path.relpath(image, top)).as_posix() if top else image.name
             split.images += [replace(one, image_id=name) for one in own.images]
             split.problems += own.problems

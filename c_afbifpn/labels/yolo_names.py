@@ -70,7 +70,7 @@ class Descriptions:
         return None
 
     def names(self, *folders: Path) -> Names:
-        """For labels in `folders`: the nearest names in or above them, since those numbered them."""
+        """Of labels in `folders`: the nearest in or above them, or else another split's."""
         above = [f for folder in folders for f in (folder, *folder.parents)]
         inside = sorted((f for f in above if self.root in f.parents), key=lambda f: -len(f.parts))
         for folder in (self.root, *inside):
@@ -84,7 +84,9 @@ class Descriptions:
         # `data.yaml` may rename the classes of a labelling tool's list, but not reorder them.
         numbers = {name: i for i, name in stated.items()}
         if any(numbers.get(name, i) != i for i, name in names.items()):
-            raise UserError(f"{path} and {top} number the classes differently. Remove the wrong one.")
+            raise UserError(
+                f"{path} and {top} number the classes differently. Remove the wrong one."
+            )
         return stated
 
     def classes(self, used: set[str]) -> list[str]:

@@ -19,14 +19,25 @@ def is_dense(cfg: CfgNode) -> bool:
     return cfg.MODEL.META_ARCHITECTURE == "RetinaNet"
 
 
+def is_rotated(cfg: CfgNode) -> bool:
+    return cfg.MODEL.ANCHOR_GENERATOR.NAME == "RotatedAnchorGenerator"
+
+
 @contextmanager
 def config_errors() -> Iterator[None]:
     """Detectron2 answers a config that does not add up with an assertion or a failed lookup."""
     try:
         yield
-    except UserError:
+    except (UserError, FloatingPointError, torch.OutOfMemoryError):
         raise
-    except (AssertionError, LookupError, ValueError, TypeError, ZeroDivisionError) as error:
+    except (
+        AssertionError,
+        LookupError,
+        ValueError,
+        TypeError,
+        ArithmeticError,
+        RuntimeError,
+    ) as error:
         reason = " ".join(str(error).split()) or "a check of Detectron2's failed"
         raise UserError(
             f"The config's values do not fit together ({type(error).__name__}: {reason}). "

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .metrics import Json, match
+from .metrics import Json, cells, match
 
 _RECALLS = np.linspace(0, 1, 101)
 
@@ -16,9 +16,9 @@ class ResampledAP:
         evaluation = match(truth, predictions)
         position = {image: i for i, image in enumerate(evaluation.params.imgIds)}
         self.images, self._classes = len(position), []
-        cells = [e for e in evaluation.evalImgs if e and e["aRng"] == evaluation.params.areaRng[0]]
+        matches = cells(evaluation)
         for category in evaluation.params.catIds:
-            if own := [e for e in cells if e["category_id"] == category]:
+            if own := [e for e in matches if e["category_id"] == category]:
                 objects = np.zeros(self.images)
                 for e in own:
                     objects[position[e["image_id"]]] = (e["gtIgnore"] == 0).sum()

@@ -24,8 +24,8 @@ _DERIVED = ("pixel_mean", "pixel_std", "cell_anchors", "num_batches_tracked")
 
 def load_weights(
     model: nn.Module, cfg: CfgNode, weights: Weights, whole: bool, chosen: Collection[str] = ()
-) -> None:
-    """Load `weights` into the `model` that `cfg` describes.
+) -> bool:
+    """Load `weights` into the `model` that `cfg` describes, and tell whether they fill it.
 
     Args:
         whole: the weights must be this very model. Otherwise they must cover its ResNet, and the
@@ -66,6 +66,7 @@ def load_weights(
         raise UserError(f"{weights.source} has NaN or infinite values in {_summary(broken)}.")
     _check_settings(cfg, weights, _MEANING_KEYS if whole else _INPUT_KEYS, chosen)
     model.load_state_dict({**own, **fitting})
+    return not missing
 
 
 def _named_for(model: nn.Module, weights: Weights) -> dict[str, Tensor]:

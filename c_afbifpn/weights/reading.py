@@ -1,12 +1,13 @@
 """Reads `.safetensors`, `.pth` and `.pkl` weights, and admits only tensors and plain values."""
 
+import argparse
 import codecs
 import collections
 import pickle
 import re
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import safetensors
@@ -37,6 +38,20 @@ _RESNET_RENAMES = [
     (r"\.bn(\d)\.", r".conv\1.norm."),
     (r"downsample\.0", "shortcut"),
     (r"downsample\.1", "shortcut.norm"),
+]
+# What training scripts keep beside their weights. NumPy 1 and 2 name its functions differently.
+_PLAIN: list[Any] = [
+    argparse.Namespace,
+    np.ndarray,
+    np.dtype,
+    *{type(np.dtype(code)) for code in "?U" + np.typecodes["AllInteger"] + np.typecodes["Float"]},
+    *(
+        (function, f"numpy.{core}.multiarray.{function.__name__}")
+        for function in (
+            cast(Any, example.__reduce__()[0]) for example in (np.float64(), np.ones(1))
+        )
+        for core in ("core", "_core")
+    ),
 ]
 
 
@@ -87,7 +102,7 @@ def read_content(path: Path) -> dict[str, Any]:
             if "model" not in content:
                 return {"model": content.get("blobs", content), "__author__": "Caffe2"}
             return content
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(_PLAIN):
             content = torch.load(path, map_location="cpu", weights_only=True)
         return content if "model" in content else {"model": content.get("state_dict", content)}
     except Exception as error:  # A damaged file can fail in any way.

@@ -50,7 +50,7 @@ def portable_settings(cfg: CfgNode) -> Settings:
     """
     stock = dict(flatten(get_cfg()))
     settings = {k: v for k, v in flatten(cfg) if k not in stock or stock[k] != v}
-    for key in ("OUTPUT_DIR", "MODEL.DEVICE"):
+    for key in ("OUTPUT_DIR", "MODEL.DEVICE", "TEST.AUG.ENABLED"):
         settings.pop(key, None)
     if not cfg.MODEL.WEIGHTS.startswith(("hf://", "detectron2://", "c_afbifpn://")):
         settings.pop("MODEL.WEIGHTS", None)

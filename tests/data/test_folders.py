@@ -70,7 +70,7 @@ def test_boxes_follow_exif_rotation(orientation, labelled_upright, tmp_path):
     ("layout", "file", "content", "message"),
     [
         ("coco_style", "annotations/train.json", '{"images": [', r"train\.json is not valid COCO"),
-        ("coco_style", "annotations/train.json", '{"images": []}', "'categories' is missing"),
+        ("coco_style", "annotations/train.json", '{"annotations": []}', "'categories' is missing"),
         ("coco_style", "images/train/c.png", None, r"lists the image c\.png"),
         ("coco_style", "images/train/c.png", "text", r"c\.png is damaged"),
         ("voc", "Annotations/c.xml", "<annotation>", r"c\.xml is not valid VOC"),

@@ -41,11 +41,14 @@ def test_an_official_box_is_its_outlines_extent(datasets):
 def test_each_release_is_named_and_read_as_it_means(
     dropped, fewer, release, left, datasets, tmp_path
 ):
+    earlier = bool(fewer)
     (tmp_path / "JPEGImages").symlink_to(datasets / "SSDD/JPEGImages")
     for path in (datasets / "SSDD/Annotations").glob("*.xml"):
         tree = ElementTree.parse(path).getroot()
         for parent in list(tree.iter()):
             parent[:] = [child for child in parent if child.tag not in dropped]
+        for start in (*tree.iter("xmin"), *tree.iter("ymin")) if earlier else ():
+            start.text = str(max(int(start.text), 1))  # That release counts from 1.
         if fewer and len(tree.findall("object")) > 1:
             tree.remove(tree.findall("object")[-1])
             fewer -= 1
