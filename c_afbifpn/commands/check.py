@@ -128,10 +128,10 @@ def _print_counts(labels: Labels, splits: dict[str, list[Record]]) -> None:
 
 
 def _print_sizes(records: list[Record], configs: dict[str, Settings]) -> None:
-    owners = [record for record in records for _ in record["annotations"]]
-    if not owners:
+    sized = [(r, a["bbox"]) for r in records for a in r["annotations"] if not a.get("point")]
+    if not sized:
         return
-    boxes = np.array([a["bbox"] for record in records for a in record["annotations"]])
+    owners, boxes = [record for record, _ in sized], np.array([box for _, box in sized])
     sides = boxes[:, 2:] - boxes[:, :2]
     low, median, high = (f"{w:.0f} x {h:.0f}" for w, h in np.percentile(sides, [5, 50, 95], axis=0))
     print(f"\nBox sizes in pixels: median {median}; 5% are under {low} and 5% over {high}")

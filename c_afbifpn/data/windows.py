@@ -5,7 +5,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import shapely
 from detectron2.config import CfgNode
@@ -21,8 +20,6 @@ from .preprocess import open_record, scaled
 
 SIDE, OVERLAP = 448, 96  # in the model's pixels
 MIN_EMPTY = 24  # windows of land and sea from a scene. One with more objects gives as many more.
-# The bright blob at a point is its ship, down to this share of its height above the sea.
-BLOB_LEVEL, BLOB_REACH, SMALLEST = 0.35, 48, 8
 
 
 def in_windows(records: Sequence[Record], cfg: CfgNode, folder: Path) -> list[Record]:
@@ -56,8 +53,7 @@ def _cut(record: Record, cfg: CfgNode) -> Iterator[tuple[np.ndarray, list[dict[s
             pixels = pixels * ~geometry_mask([record["area"]], pixels.shape[:2], grid)[..., None]
             inside = np.flatnonzero(((middles >= origin) & (middles < window[2:])).all(1))
             if pixels.any():
-                moved = (_moved(record["annotations"][i], origin, factors) for i in inside)
-                yield pixels, [_measured(a, pixels) if a.get("point") else a for a in moved]
+                yield pixels, [_moved(record["annotations"][i], origin, factors) for i in inside]
 
 
 def _choose(area: Any, middles: np.ndarray, side: int, overlap: int) -> list[Window]:
@@ -83,24 +79,3 @@ def _moved(annotation: dict[str, Any], origin: np.ndarray, factors: np.ndarray) 
     if isinstance(parts := moved.pop("segmentation", None), list):
         moved["segmentation"] = list(map(move, parts))
     return moved
-
-
-def _measured(annotation: dict[str, Any], pixels: np.ndarray) -> dict[str, Any]:
-    """A point gets the box of the bright blob at it, or a small one where nothing stands out."""
-    first, last = np.reshape(annotation["bbox"], (2, 2))
-    middle, slack = (first + last) / 2, (last - first).max() / 2
-    start = (middle - BLOB_REACH).clip(0).astype(int)
-    (x0, y0), (x1, y1) = start, (middle + BLOB_REACH).astype(int)
-    grey = pixels[y0:y1, x0:x1, 0]
-    smooth = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), 1)
-    rows, columns = np.indices(grey.shape) + 0.5
-    away = np.hypot(columns + x0 - middle[0], rows + y0 - middle[1]) / slack
-    peak = np.unravel_index((smooth * (1 - away**2 / 2) * (away <= 1)).argmax(), grey.shape)
-    sea = np.quantile(smooth[grey > 0], 0.3) if grey.any() else 0
-    bright = smooth > sea + BLOB_LEVEL * (smooth[peak] - sea)
-    blobs, stats = cv2.connectedComponentsWithStats(bright.astype(np.uint8))[1:3]
-    x, y, width, height, _ = stats[int(blobs[peak])].tolist()
-    box = [x0 + x, y0 + y, x0 + x + width, y0 + y + height]
-    if smooth[peak] <= 1.5 * sea or max(width, height) >= 2 * BLOB_REACH - 1:
-        box = [*middle - SMALLEST / 2, *middle + SMALLEST / 2]
-    return annotation | {"bbox": list(map(float, box))}

@@ -36,9 +36,13 @@ def draw_curves(metrics: Sequence[Json], history: History, path: Path) -> None:
         losses.set(xlabel="iteration", title="Training loss", ylim=(0, None))
         for name in dict.fromkeys(n for own in history.scores.values() for n in own if own[n]):
             steps = sorted(step for step, own in history.scores.items() if name in own)
-            for key in ("AP50", "AP") if len(steps) > 1 or len(history.scores) == 1 else ():
+            for key, style in (
+                (("AP50", "s-"), ("AP", ".--"))
+                if len(steps) > 1 or len(history.scores) == 1
+                else ()
+            ):
                 values = [history.scores[step][name]["bbox"][key] for step in steps]
-                scores.plot(steps, values, "o-", label=f"{name} {key}")
+                scores.plot(steps, values, style, label=f"{name} {key}")
         if history.best:
             scores.axvline(history.best["iteration"], color="grey", linestyle=":", label="kept")
         scores.set(xlabel="iteration", title="Scores", ylim=(0, 103))
@@ -81,7 +85,9 @@ def draw_confusion(truth: Json, confusion: np.ndarray, title: str, path: Path) -
     kinds = _commonest(truth)
     names = [*(truth["categories"][kind]["name"] for kind in kinds), "background"]
     counts, side = confusion[[*kinds, -1]][:, [*kinds, -1]], 4 + 0.35 * len(names)
+    # False alarms are shaded as shares of what was found, and the rest of what was labelled.
     shares = counts / counts.sum(1, keepdims=True).clip(1)
+    shares[-1] = counts[-1] / counts.sum(0).clip(1)
     with _chart(path, side, side) as axes:
         axes.imshow(shares, "Blues", vmin=0, vmax=1)
         for row, column in np.argwhere(counts):

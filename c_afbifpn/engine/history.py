@@ -20,10 +20,12 @@ class History:
     Attributes:
         scores: by the number of iterations. Those at 0 are the starting model's.
         best: its "iteration", "AP" and "state", and the "pixel_metres" that it was scored with.
+        point_boxes: what the starting model made of the labels that are points.
     """
 
     scores: dict[int, Scores] = field(default_factory=dict)
     best: dict[str, Any] | None = None
+    point_boxes: list[list[float]] = field(default_factory=list)
 
     def offer(self, candidate: dict[str, Any], scores: Scores, names: list[str]) -> bool:
         """Keep `candidate` if its mean AP on the sets `names` is the best. A tie goes to it."""

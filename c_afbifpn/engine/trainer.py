@@ -28,6 +28,7 @@ from torch import Tensor, distributed, nn
 
 from ..atomic import write_file
 from ..data.loader import Batch, TrainBatches
+from ..data.points import set_boxes, size_points
 from ..data.windows import in_windows
 from ..errors import UserError
 from ..inference.description import KEY, parse_header
@@ -37,7 +38,7 @@ from ..urls import public
 from ..weights import Weights, load_weights, write_shared, write_stock
 from ..weights.classes import for_classes
 from ..weights.shared import portable_settings
-from .evaluation import Scores, evaluate, most_objects, set_names, validates
+from .evaluation import Scores, evaluate, most_objects, scoring_detector, set_names, validates
 from .history import History
 from .job import Job
 from .run_folder import (
@@ -138,7 +139,7 @@ def _train(job: Job) -> None:
             write_file(folder.path / CONFIG, public(cfg.dump()))
             write_file(folder.path / DATA, f"{job.data}\n")
             folder.drop_metrics_from(solver.iteration)
-        _Loop(job, solver, folder, history).run(score_start=trained)
+        _Loop(job, solver, folder, history).run(trained)
 
 
 @contextmanager
@@ -162,14 +163,16 @@ class _Loop:
         self.writers: list[EventWriter] = []
         self.validation = {n: d for n, d in set_names(job.test).items() if validates(d, job.train)}
 
-    def run(self, score_start: bool) -> None:
+    def run(self, trained: bool) -> None:
+        """`trained`: the run starts from a whole detector."""
         with self.storage, ExitStack() as stack:
-            if score_start and self.job.test:
+            if trained and self.job.test:
                 self._score_start()
             self.folder.path.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.folder.path) as scratch:
                 records = [record for dataset in self.job.train for record in dataset.records]
                 records = in_windows(records, self.cfg, Path(scratch))
+                self._size_points(records, trained)
                 with _deferred_signals() as signals:
                     if comm.is_main_process():
                         writers = self._open_writers()
@@ -185,6 +188,17 @@ class _Loop:
         logger.info("Scoring the starting model")
         state, folder = _on_every_process(self.solver.scored), self.folder.path / START
         self._note(cfg, state, evaluate(cfg, state, self.job.test, folder, quiet=True)[0])
+
+    def _size_points(self, records: list[Record], by_model: bool) -> None:
+        if not self.solver.iteration and any(
+            a.get("point") for r in records for a in r["annotations"]
+        ):
+            state = self.solver.scored.state_dict()
+            engine = (
+                scoring_detector(self.cfg, state, self.job.classes).engine if by_model else None
+            )
+            self.history.point_boxes = size_points(records, engine)
+        set_boxes(records, self.history.point_boxes)
 
     def _note(self, cfg: CfgNode, state: dict[str, Tensor], scores: Scores) -> bool:
         """Whether these are the best weights so far, and are kept."""
