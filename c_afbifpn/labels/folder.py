@@ -121,9 +121,11 @@ def find_split(labels: Labels, name: str, folder: str | Path) -> Split:
 def to_records(images: Sequence[LabelledImage], classes: Sequence[str]) -> list[Record]:
     """Records in the order of their file names, so that the layout does not change a result."""
     index = {name: i for i, name in enumerate(classes)}
-    return [
-        to_record(image, index) for image in sorted(images, key=lambda i: (i.path.name, i.path))
-    ]
+    records = [to_record(i, index) for i in sorted(images, key=lambda i: (i.path.name, i.path))]
+    if len({record["image_id"] for record in records}) < len(records):
+        # Folders may use one name twice, and each file numbers its own images.
+        records = [record | {"image_id": i} for i, record in enumerate(records)]
+    return records
 
 
 def to_record(image: LabelledImage, index: dict[str, int]) -> Record:

@@ -17,10 +17,10 @@ from .duplicates import DECODED_IMAGES, SIDE, find_duplicates
 from .folder import Record
 
 MAX_PIXELS = 20_000_000  # of an image whose pixels are compared
-REACH = 10  # A landmark is the brightest spot this far around.
-MIN_LANDMARKS = 3  # that two images must share, at one offset
+REACH = 6  # A landmark is the brightest spot this far around.
+MIN_LANDMARKS = 4  # that two images must share, at one offset
 MAX_COPIES = 16  # of one landmark
-_PROBES = np.random.default_rng(0).integers(-REACH, REACH + 1, (2, 2, 32, 1))
+_PROBES = np.random.default_rng(0).integers(-REACH, REACH + 1, (2, 2, 28, 1))
 
 
 def find_overlaps(records: Sequence[Record]) -> set[tuple[int, int]]:
@@ -56,14 +56,14 @@ def _look_at(path: Path) -> tuple[np.ndarray, np.ndarray]:
     Speckle is as good as a fingerprint, and the code outlasts another stretch and mostly a JPEG.
     """
     grey = read_image(path, colour=False)[..., 0]
-    smooth = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), 1.5)
+    smooth = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), 1)
     around = np.ones((2 * REACH + 1,) * 2, np.uint8)
-    peaks = (smooth == cv2.dilate(smooth, around)) & (smooth > cv2.erode(smooth, around[:3, :3]))
+    peaks = (smooth == cv2.dilate(smooth, around)) & (smooth > cv2.blur(smooth, (5, 5)) + 1)
     y, x = np.add(np.nonzero(peaks[REACH:-REACH, REACH:-REACH]), REACH)
     first, second = (smooth[y + down, x + right] for down, right in _PROBES)
     codes = (1 << np.arange(len(first))) @ (first > second)
     small = cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
-    return small, np.column_stack([x, y, codes]).astype(np.uint32).view(np.int32)
+    return small, np.column_stack([x, y, codes]).astype(np.int32)
 
 
 def _sharing_landmarks(images: list[np.ndarray]) -> list[tuple[int, int]]:

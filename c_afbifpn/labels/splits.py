@@ -63,10 +63,7 @@ class Folder:
         images = self._images(*self._training)
         tested = {image.path for image in self._images(*filter(None, [self._held_out("test")]))}
         images = [image for image in images if image.path not in tested] or images
-        records = to_records(images, self.labels.classes)
-        if len(self._training) > 1:  # Each file numbers its own images.
-            records = [record | {"image_id": i} for i, record in enumerate(records)]
-        return cut_validation(records, str(self.path))
+        return cut_validation(to_records(images, self.labels.classes), str(self.path))
 
     def plan(self) -> tuple[list[str], list[str], list[str]]:
         """The splits to train on, those to score with validation first, and any that are left."""

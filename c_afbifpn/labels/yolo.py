@@ -8,7 +8,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -158,8 +157,6 @@ class _Reader:
                         )
         images = list(dict.fromkeys(images))
         stems = Counter(image.with_suffix("") for image in images)
-        repeated = len({image.name for image in images}) < len(images)
-        top = os.path.commonpath([os.path.abspath(i) for i in images]) if repeated else None
         for image in images:
             own = self._image(image)
             if own.sources and stems[image.with_suffix("")] > 1:
@@ -167,8 +164,7 @@ class _Reader:
                 split.problems.append(
                     f"Two images, one of them {image}, share {label}. Rename one."
                 )
-            name = Path(os.path.relpath(image, top)).as_posix() if top else image.name
-            split.images += [replace(one, image_id=name) for one in own.images]
+            split.images += own.images
             split.problems += own.problems
             split.sources |= own.sources
         return split

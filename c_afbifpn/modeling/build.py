@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -47,16 +48,24 @@ def config_errors() -> Iterator[None]:
 
 def build_detector(cfg: CfgNode) -> Model:
     """The stock model, with channels-last weights in its heads too. RetinaNet's gets faster."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.MODEL.WEIGHTS = ""  # Our callers load them, so `check_stock_weights` must not object.
     grouped = is_dense(cfg) and cfg.MODEL.RETINANET.NORM == "GN"
     if grouped:  # Detectron2 0.6 tries this norm on one channel, and fails.
-        cfg = cfg.clone()
-        cfg.defrost()
         cfg.MODEL.RETINANET.NORM = ""
     with config_errors():
         model = build_model(cfg)
     if is_dense(cfg):
         model.head = LevelHead(model.head, grouped).to(model.device)  # It has no registry.
+    if is_rotated(cfg):  # Its rotated operators take no 16-bit values.
+        for head in (model.proposal_generator.rpn_head, model.roi_heads.box_predictor):
+            head.register_forward_hook(lambda _, __, output: _in_float32(output))
     return model.to(memory_format=torch.channels_last)
+
+
+def _in_float32(value: Any) -> Any:
+    return value.float() if torch.is_tensor(value) else type(value)(map(_in_float32, value))
 
 
 def with_room_for(cfg: CfgNode, objects: int) -> CfgNode:

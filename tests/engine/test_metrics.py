@@ -140,3 +140,12 @@ def test_resampled_ap_equals_ap_on_repeated_images(seed, counts):
     truth = metrics.ground_truth(Dataset("copies", records, dataset.classes))
     resampled = ResampledAP(metrics.ground_truth(dataset), predictions)(np.array(counts))
     assert resampled == pytest.approx(metrics.coco_scores(truth, repeated)["AP"])
+
+
+def test_an_overlap_of_exactly_a_half_is_enough_for_voc():
+    """The devkit's VOCevaldet.m tests `ovmax>=VOCopts.minoverlap`."""
+    truth = one_image([[0, 0, 20, 10]])
+    found = [
+        {"image_id": 0, "category_id": 0, "bbox": [0, 0, w, 10], "score": 1} for w in (10, 9.9)
+    ]
+    assert [metrics.voc_scores(truth, [p], False)["mAP"] for p in found] == [100, 0]
