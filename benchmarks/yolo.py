@@ -46,7 +46,8 @@ TIMED_TILES = 40
 def int8_rate(pixels: np.ndarray, scratch: Path) -> Callable[[], float]:
     """A function that times the network, in megapixels a second, with every core kept busy.
 
-    It reads no file, and its tiles neither overlap nor get any post-processing.
+    It reads no file, and its tiles neither overlap nor get any post-processing. What stays
+    in floats runs in the faster of the machine's two precisions.
     """
     model = DetectionModel("yolo11n.yaml", nc=1, verbose=False)
     tile = (torch.from_numpy(pixels[:TILE, :TILE]) / 255).expand(1, 3, -1, -1).contiguous()
@@ -61,19 +62,27 @@ def int8_rate(pixels: np.ndarray, scratch: Path) -> Callable[[], float]:
     rounded = nncf.quantize(
         graph, nncf.Dataset([tile.numpy()]), subset_size=1, preset=nncf.QuantizationPreset.MIXED
     )
-    options = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores()}
-    queue = ov.AsyncInferQueue(core.compile_model(rounded, "CPU", options), 2 * cores())
-    for request in queue:
+    # Pinned threads halve its rate on a virtual machine.
+    options = {
+        "NUM_STREAMS": cores(),
+        "INFERENCE_NUM_THREADS": cores(),
+        "ENABLE_CPU_PINNING": False,
+    }
+    queues = [
+        ov.AsyncInferQueue(core.compile_model(rounded, "CPU", options | hint), 2 * cores())
+        for hint in ({}, {"INFERENCE_PRECISION_HINT": "f32"})
+    ]
+    for request in (request for queue in queues for request in queue):
         request.infer([tile.numpy()])
 
-    def rate() -> float:
+    def rate(queue: ov.AsyncInferQueue) -> float:
         start = time.perf_counter()
         for _ in range(TIMED_TILES):
             queue.start_async()
         queue.wait_all()
         return TIMED_TILES * TILE**2 / 1e6 / (time.perf_counter() - start)
 
-    return rate
+    return lambda: max(map(rate, queues))
 
 
 def train(minutes: float, options: list[str]) -> nn.Module:

@@ -24,7 +24,6 @@ from torch.nn import functional as F
 from ..inference.description import HULLS, MIN_SCORE
 from ..modeling import ShipDetector
 from ..modeling.build import Model
-from ..modeling.ship_detector import GREY_UNIT
 
 OPSET = 18  # the first whose Resize has Pillow's antialiasing
 OUTPUTS = ["boxes", "scores", "classes"]
@@ -137,7 +136,7 @@ class _WholeShipDetector(nn.Module):
     def forward(self, image: Tensor, min_score: Tensor) -> Found:
         height, width, step = image.shape[0], image.shape[1], self.model.backbone.size_divisibility
         right, below = ((side + step - 1) // step * step - side for side in (width, height))
-        grey = F.pad(image.permute(2, 0, 1)[None, :1].float(), (0, right, 0, below)) / GREY_UNIT
+        grey = F.pad(image.permute(2, 0, 1)[None, :1], (0, right, 0, below)).float()
         size = torch.stack([torch.scalar_tensor(side) for side in (height, width)])
         found = self.model.measure(grey, self.model.find(grey), min_score)
         boxes, scores, classes, hulls = _inside(found, size)

@@ -39,6 +39,10 @@ class ConvNorm(nn.Conv2d):
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """The linear part: (N, C, H, W) -> (N, C', H', W')."""
+        odd = self.dilation[0] > 1 and (self.in_channels % 16 or self.out_channels % 16)
+        if odd and x.is_cpu and torch.is_autocast_enabled("cpu") and torch.is_grad_enabled():
+            with torch.autocast("cpu", enabled=False):  # oneDNN's bfloat16 gradient is wrong here.
+                return self.convolve(x.float(), weight, bias)
         return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
 
     def forward(self, x: Tensor) -> Tensor:

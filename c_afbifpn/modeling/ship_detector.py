@@ -10,9 +10,8 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
 from .ship_finder import Finder, suppress
-from .ship_refiner import Refiner
+from .ship_refiner import GREY_UNIT, Refiner
 
-GREY_UNIT = 64.0
 CROP_BATCH = 4
 TRAINING_CANDIDATES = 48  # in each image
 
@@ -64,7 +63,7 @@ class ShipDetector(nn.Module):
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
         greys = [item["image"][:1].to(self.device).float() for item in batched_inputs]
         batch = ImageList.from_tensors(greys, self.backbone.size_divisibility)
-        images = batch.tensor / GREY_UNIT
+        images = batch.tensor
         output = self.find(images)
         if self.training:
             targets = [_with_hulls(x["instances"]).to(self.device) for x in batched_inputs]
@@ -82,8 +81,8 @@ class ShipDetector(nn.Module):
         return results
 
     def find(self, images: Tensor) -> Tensor:
-        """(N, 1, H, W) greys in `GREY_UNIT`, padded with zeros -> the first stage's map."""
-        return self.finder(self.backbone(images)[self.level])
+        """(N, 1, H, W) greys, padded with zeros -> the first stage's map."""
+        return self.finder(self.backbone(images / GREY_UNIT)[self.level])
 
     def measure(self, image: Tensor, output: Tensor, min_score: Tensor) -> tuple[Tensor, ...]:
         """One image and its map -> boxes, scores, classes and hulls, best first.

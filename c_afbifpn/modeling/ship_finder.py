@@ -102,7 +102,8 @@ class Finder(nn.Module):
 
 
 def _peaks(logits: Tensor, min_score: Tensor | float) -> Tensor:
-    return (logits >= F.max_pool2d(logits, 3, 1, 1)) & (logits.sigmoid() > min_score)
+    least = torch.as_tensor(min_score / (1 - min_score)).log()
+    return logits >= F.max_pool2d(logits, 3, 1, 1).maximum(least)
 
 
 def _assign(centres: Tensor, targets: list[Instances]) -> tuple[Tensor, ...]:

@@ -22,6 +22,7 @@ from .ship_finder import paired_iou
 
 MATCHED, UNMATCHED = 0.35, 0.25  # overlaps of a candidate with a label
 HIDDEN = 128
+GREY_UNIT = 64.0  # Both stages divide their pixels by it.
 
 
 class Refined(NamedTuple):
@@ -64,13 +65,13 @@ class Refiner(nn.Module):
             nn.init.zeros_(layer.bias)
 
     def forward(self, images: Tensor, owners: Tensor, boxes: Tensor) -> Refined:
-        """(N, 1, H, W) with 0 for nodata, and the (K,) images of the (K, 4) candidates."""
+        """(N, 1, H, W) greys with 0 for nodata, and the (K,) images of the (K, 4) candidates."""
         centres, sizes = (
             (boxes[:, :2] + boxes[:, 2:]) / 2,
             (boxes[:, 2:] - boxes[:, :2]).clamp(min=2),
         )
         sides = 1.4 * sizes + 0.3 * sizes.amax(1, keepdim=True) + 20
-        views = crops(images, owners, centres, sides, self.crop_size)
+        views = crops(images, owners, centres, sides, self.crop_size) / GREY_UNIT
         features = self.hidden(self.body(views).permute(0, 2, 3, 1).flatten(1))
         with torch.autocast(images.device.type, enabled=False):
             scale = torch.cat([(sides / self.crop_size).log(), 4 * sizes / sides - 2], dim=1)

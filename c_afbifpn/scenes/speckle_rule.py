@@ -28,6 +28,7 @@ CELL = 4  # blocks along each side of a cell. The background of a cell is that o
 SEA_SHARE = 0.25  # The quantile of the blocks that is taken for sea.
 CLIPPED_SHARE = 0.15  # A sea with this much of it at the lowest value was cut off there.
 NOISE_DEPTH = 2.0  # Blocks this far (17 dB) below the scene's sea are border noise.
+NOISE_SPREADS = 4.0  # The same depth, until the units are known.
 LOWEST, HIGHEST = -4.0, 12.0  # contrasts
 DB_TO_LOG = float(np.log(10) / 20)
 
@@ -153,6 +154,8 @@ def fit_speckle(samples: list[np.ndarray], units: str, integers: bool) -> Speckl
     name = units if not eight_bit else "8-bit db" if units == "db" else "8-bit"
     if np.isnan(levels).all():
         return SpeckleScaling(name, plain.logarithmic, gain)
+    noise = levels < np.nanquantile(levels, SEA_SHARE) - NOISE_SPREADS * np.nanmedian(spreads)
+    levels[noise] = spreads[noise] = np.nan
     level, spread = np.nanquantile([levels, spreads], SEA_SHARE, axis=1)
     sea = np.concatenate(list(map(_rows, logs)))[levels <= np.nanmedian(levels)]
     # The factor that is not known matters only at SPREAD_LIMITS, and for `floor` and `black`.
@@ -164,7 +167,7 @@ def fit_speckle(samples: list[np.ndarray], units: str, integers: bool) -> Speckl
     elif units == "amplitude or power" and spread > (1.25 if clipped else 0.55):
         factor = 0.5
     black = float((level + spread) * factor) if clipped else -np.inf
-    floor = float(level * factor - NOISE_DEPTH)
+    floor = float(np.logaddexp(level * factor - NOISE_DEPTH, black))
     return SpeckleScaling(name, plain.logarithmic, float(gain * factor), floor, black)
 
 

@@ -17,6 +17,7 @@ from c_afbifpn import layers
 from c_afbifpn.layers import deform_conv
 
 sides = st.integers(1, 13)
+switches = st.tuples(st.booleans(), st.booleans(), st.booleans())
 NORMS = [nn.BatchNorm2d, FrozenBatchNorm2d, partial(nn.GroupNorm, 1), lambda channels: None]
 
 
@@ -52,6 +53,19 @@ def pyramid(levels, height, width):
 def test_conv_norm(height, width, norm, training, stride):
     module = layers.ConvNorm(3, 4, 3, norm(4), stride=stride).train(training)
     check(module, literal.conv, maps(3, height, width))
+
+
+@pytest.mark.parametrize("channels", [24, 32, 56])
+def test_a_dilated_convolution_has_the_right_gradient_in_mixed_precision(channels):
+    module = layers.ConvNorm(channels, channels, 3, dilation=5).to(
+        memory_format=torch.channels_last
+    )
+    x, gradients = torch.randn(2, 33, 33, channels).permute(0, 3, 1, 2), []
+    for mixed in (False, True):
+        torch.full((1_000_000,), torch.nan)  # for the next allocation to find
+        with torch.autocast("cpu", enabled=mixed):
+            gradients += torch.autograd.grad((module(x) * x).sum(), module.weight)
+    assert (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()
 
 
 def test_batch_norm_trains_on_a_single_cell():
@@ -92,7 +106,11 @@ def attention_by_loops(m, x):
         for y in range(0, h, high)
         for x in range(0, w, wide)
     ]
-    q, k, v = (torch.einsum("oc,nchw->nohw", p[:, :, 0, 0], x) for p in m.qkv.weight.chunk(3))
+    z = x
+    if m.norm:
+        z = (x - x.mean(1, True)) / (x.var(1, correction=0, keepdim=True) + 1e-5).sqrt()
+        z = z * m.norm.weight[:, None, None] + m.norm.bias[:, None, None]
+    q, k, v = (torch.einsum("oc,nchw->nohw", p[:, :, 0, 0], z) for p in m.qkv.weight.chunk(3))
     out = torch.zeros_like(x)
     for n, region in itertools.product(range(len(x)), regions):
 
@@ -100,6 +118,8 @@ def attention_by_loops(m, x):
             return t[n, :, [y for y, _ in cells], [x for _, x in cells]].T
 
         affinity = [float((rows(q, region).mean(0) @ rows(k, r).mean(0)).detach()) for r in regions]
+        if m.own_region:
+            affinity[regions.index(region)] = math.inf
         best = sorted(range(len(regions)), key=lambda i: -affinity[i])[: m.topk]
         cells = [cell for i in best for cell in regions[i]]
         for start in range(0, c, m.head_channels):
@@ -107,13 +127,15 @@ def attention_by_loops(m, x):
             scores = rows(q, region)[:, head] @ rows(k, cells)[:, head].T / m.head_channels**0.5
             mixed = scores.softmax(1) @ rows(v, cells)[:, head]
             out[n, head, [y for y, _ in region], [x for _, x in region]] = mixed.T
-    return out + literal.conv(m.lce, v)
+    out = out + literal.conv(m.lce, v)
+    return out if m.scale is None else x + m.scale[:, None, None] * out
 
 
 @pytest.mark.parametrize("reference", [literal.attention, attention_by_loops])
-@given(sides, sides, st.integers(2, 5), st.sampled_from([0, 3, 4]), st.integers(1, 5))
-def test_attention(reference, height, width, region, count, topk):
-    check(layers.RoutingAttention(8, region, count, topk, 4), reference, maps(8, height, width))
+@given(sides, sides, st.integers(2, 5), st.sampled_from([0, 3, 4]), st.integers(1, 5), switches)
+def test_attention(reference, height, width, region, count, topk, options):
+    module = layers.RoutingAttention(8, region, count, topk, 4, 5, *options)
+    check(module, reference, maps(8, height, width))
 
 
 @given(st.integers(2, 5), st.integers(17, 25), sides, st.booleans(), st.booleans())

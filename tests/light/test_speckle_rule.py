@@ -55,12 +55,14 @@ def test_whole_numbers_give_the_picture_of_floats(encoded):
     [
         lambda a: a.astype(np.uint8),
         lambda a: a.clip(1) / 255,
+        lambda a: a.clip(1) * np.geomspace(0.35, 1, 640),  # a swath that dims by 9 dB
+        lambda a: np.hstack([40 * a.clip(1), np.random.default_rng(0).uniform(1, 5, (420, 96))]),
         lambda a: 20 * np.log10(a.clip(1) / 255),
         lambda a: np.interp(20 * np.log10(a.clip(1)), [-2, 68], [1, 255]).round().astype(np.uint8),
     ],
 )
 def test_ships_stand_out_of_a_sea_that_is_cut_off_at_black(encode):
-    grey = scaled(encode((SEA - np.quantile(SEA, 0.35)).clip(0, 255).round()))
+    grey = scaled(encode((SEA - np.quantile(SEA, 0.35)).clip(0, 255).round()))[:, :640]
     assert np.quantile(grey[SEA > 300], 0.1) > 120 > np.quantile(grey[SEA < 100], 0.999)
 
 

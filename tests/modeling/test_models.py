@@ -164,6 +164,15 @@ def test_the_level_head_equals_the_stock_one_and_keeps_no_count():
     torch.testing.assert_close(ours(maps), stock(maps))
 
 
+def test_retinanets_head_takes_group_norm():
+    cfg = small_config(RETINAGATE, "MODEL.RETINANET.NORM", "GN", "MODEL.RESNETS.NORM", "BN")
+    model = build_detector(cfg)
+    kinds = [type(layer).__name__ for layer in model.head.bbox_subnet]
+    assert kinds == ["Conv2d", "GroupNorm", "ReLU"] * cfg.MODEL.RETINANET.NUM_CONVS
+    backward(model, make_batch(cfg, 75, 101, 2))
+    assert_all_learn(model.head)
+
+
 @given(st.integers(0, 99), st.integers(1, 3), st.lists(st.integers(0, 6), min_size=2, max_size=2))
 def test_row_pooler_equals_roi_align(seed, ratio, counts):
     torch.manual_seed(seed)
