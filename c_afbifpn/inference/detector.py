@@ -12,14 +12,11 @@ from tqdm import tqdm
 
 from ..errors import UserError
 from ..maritime.ships import check_resolution, keep_ships
-from ..maritime.surroundings import surroundings
 from ..maritime.water import water_heights
 from ..prefetch import prefetch
 from ..scenes.raster import Window
 from ..scenes.resizing import resize, resize_factor
-from ..scenes.scaling import SPECKLE
 from ..scenes.scene import Scene, Source, open_scene
-from ..scenes.speckle_rule import SpeckleScaling
 from ..scenes.sweep import sweep
 from .description import Description
 from .detections import Detections
@@ -157,15 +154,8 @@ class Detector:
         scene.scalings  # noqa: B018  Fitted now: only this thread may read the file.
 
         def settle(view: View, found: Detections) -> Detections:
-            found = found[found.scores >= floor]
-            if self.model.finds_ships and scene.place and len(found):
-                grey = (
-                    view.pixels
-                    if self.rule == SPECKLE
-                    else SpeckleScaling("8-bit").apply(view.pixels)
-                )
-                found.surroundings = surroundings(grey[..., 0], found.boxes)
-            return view.place(found)
+            mapped = self.model.finds_ships and scene.place is not None
+            return view.place(found[found.scores >= floor], with_surroundings=mapped)
 
         def search(tiles: Sequence[tuple[Window, Sequence[np.ndarray]]]) -> list[Detections]:
             views = [views_of(scene, window, raws, zoom, screened) for window, raws in tiles]

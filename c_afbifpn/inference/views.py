@@ -1,12 +1,13 @@
 """From a tile of a file's pixels to what an engine sees of it, and from its answers back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import cv2
 import numpy as np
 
+from ..maritime.surroundings import surroundings
 from ..scenes.raster import Window
 from ..scenes.scene import Scene
 from ..scenes.speckle_rule import SpeckleScaling
@@ -19,23 +20,33 @@ INSIDE = 1.25  # A pixel size outside the model's range is brought this far insi
 
 @dataclass
 class View:
-    """uint8 `pixels` that show `window` of the scene, and answer for its part `owned`."""
+    """uint8 `pixels` that show `window` of the scene, and answer for its part `owned`.
+
+    Attributes:
+        brightest_water: under `speckle-1`, its contrast at (M, 2) points of the scene.
+    """
 
     pixels: np.ndarray
     window: np.ndarray
     owned: np.ndarray
+    brightest_water: Callable[[np.ndarray], np.ndarray] | None = None
 
-    def place(self, found: Detections) -> Detections:
+    def place(self, found: Detections, with_surroundings: bool = False) -> Detections:
         """In the scene's pixels, without boxes that another view owns or whose middle is nodata."""
         if not len(found):
             return found
-        third = (found.boxes[:, 2:] - found.boxes[:, :2]) / 3
-        cores = np.hstack(
-            [np.floor(found.boxes[:, :2] + third), np.ceil(found.boxes[:, 2:] - third)]
-        )
+        boxes = found.boxes
+        third = (boxes[:, 2:] - boxes[:, :2]) / 3
+        cores = np.hstack([np.floor(boxes[:, :2] + third), np.ceil(boxes[:, 2:] - third)])
         real = [self.pixels[y0:y1, x0:x1].any() for x0, y0, x1, y1 in cores.astype(int)]
         factors = (self.window[2:] - self.window[:2]) / self.pixels.shape[1::-1]
         found = found.moved(factors, self.window[:2])
+        if with_surroundings and self.brightest_water:
+            limits = self.brightest_water(found.middles)
+            found.surroundings = surroundings(self.pixels[..., 0], boxes, limits)
+        elif with_surroundings:
+            grey = SpeckleScaling("8-bit").apply(self.pixels)
+            found.surroundings = surroundings(grey[..., 0], boxes)
         inside = (found.middles >= self.owned[:2]) & (found.middles < self.owned[2:])
         return found[inside.all(1) & np.array(real)]
 
@@ -69,8 +80,14 @@ def views_of(
         greys = [scaling.grey(plane[y0:y1, x0:x1], sea, x0, y0) for plane, scaling, sea in bands]
         # A ship may stand out in either polarisation.
         parts.append((reduce(np.maximum, greys)[..., None], (x0, y0, x1, y1), owned))
+
+    def brightest_water(points: np.ndarray) -> np.ndarray:
+        _, scaling, sea = bands[0]
+        return scaling.brightest_water(sea, points - origin[:2])
+
+    water = brightest_water if bands else None
     return [
-        View(_zoomed(pixels, zoom), origin + place, origin + owned)
+        View(_zoomed(pixels, zoom), origin + place, origin + owned, water)
         for pixels, place, owned in parts
         if pixels.any()
     ]

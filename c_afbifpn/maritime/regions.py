@@ -4,6 +4,7 @@ The scene's pixels are taken to the region's coordinates, so the region itself i
 """
 
 import re
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -161,6 +162,22 @@ class _RasterMask(Region):
         return np.array([self._all_land(cell, cell) for cell in self._cells(points)])
 
 
+def _check_rows(path: Path, title: str, options: dict[str, Any]) -> None:
+    """GDAL passes over a row whose position it cannot read, which would leave a platform bare."""
+    with warnings.catch_warnings(action="ignore"):
+        _, _, wkb, fields = pyogrio.raw.read(path, encoding="latin-1", **options)
+    if wkb is None:
+        return
+    placed = (np.abs(shapely.bounds(shapely.from_wkb(wkb))[:, :2]) <= [360, 90]).all(1)
+    for i in np.flatnonzero(~placed):
+        texts = (str(column[i]).strip() for column in fields)
+        if cells := [text for text in texts if text not in ("", "None", "nan")]:
+            raise UserError(
+                f"{title} has no position in its row {i + 1} ({', '.join(cells)}). "
+                "Give lon and lat as plain degrees."
+            )
+
+
 def _read_shapes(path: Path, title: str, scene: Scene, radius: float) -> Area:
     """With a `radius`, points count too. A field of that name, in metres, comes before it."""
     table = path.suffix.lower() == ".csv"
@@ -168,6 +185,8 @@ def _read_shapes(path: Path, title: str, scene: Scene, radius: float) -> Area:
     if len(layers) != 1:
         raise UserError(f"{title} has the layers {layers}. Save one alone.")
     options = {"layer": layers[0], **(_CSV_COLUMNS if table else {})}
+    if table:
+        _check_rows(path, title, options)
     info = pyogrio.read_info(path, force_feature_count=True, force_total_bounds=True, **options)
     bounds = info["total_bounds"] if info["features"] else (0, 0, 0, 0)
     if bounds is None or not np.isfinite(bounds).all() or "VRT" in info["driver"]:

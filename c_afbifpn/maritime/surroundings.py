@@ -11,16 +11,21 @@ from ..scenes.speckle_rule import to_contrast
 
 SMOOTHING = 9  # pixels
 GAP, REACH = 7, 56  # pixels from the box to the ring beside it, and to the edge of its surroundings
+DRY = 99.0
 LEVEL = 0.5  # Water is within this contrast of the darkest.
 _RING = np.exp(2j * np.pi * np.arange(24) / 24)
 _LATTICE = np.array([complex(x, y) for x in np.linspace(-1, 1, 14) for y in np.linspace(-1, 1, 14)])
 _CONTRASTS = np.append(np.nan, to_contrast(np.arange(1.0, 256)))
 
 
-def surroundings(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def surroundings(
+    pixels: np.ndarray, boxes: np.ndarray, brightest: np.ndarray | float = np.inf
+) -> np.ndarray:
     """For (M, 4) boxes in uint8 (H, W): the share of water beside each, and the relief around it.
 
     The relief is the contrast between the brighter parts of the surroundings and the darkest.
+    Even land looks like water once it is scaled, so there is none where the darkest is above the
+    (M,) contrasts `brightest`, and the relief is then `DRY`.
     """
     smooth = cv2.blur(pixels, (SMOOTHING, SMOOTHING))
     middles, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
@@ -37,4 +42,6 @@ def surroundings(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     counts = np.isfinite(around).sum(1, keepdims=True)
     dark, bright = np.take_along_axis(around, (counts * [0.08, 0.8]).astype(int), 1).T
     water = (ring < dark[:, None] + LEVEL).sum(1) / np.isfinite(ring).sum(1).clip(1)
-    return np.nan_to_num(np.column_stack([water, bright - dark]))
+    measures = np.nan_to_num(np.column_stack([water, bright - dark]))
+    measures[dark > brightest] = 0, DRY
+    return measures

@@ -29,6 +29,7 @@ SEA_SHARE = 0.25  # The quantile of the blocks that is taken for sea.
 CLIPPED_SHARE = 0.15  # A sea with this much of it at the lowest value was cut off there.
 NOISE_DEPTH = 2.0  # Blocks this far (17 dB) below the scene's sea are border noise.
 NOISE_SPREADS = 4.0  # The same depth, until the units are known.
+WATER_RANGE = 1.15  # Wind and the swath lift inland water by less than this (10 dB) above the sea.
 LOWEST, HIGHEST = -4.0, 12.0  # contrasts
 DB_TO_LOG = float(np.log(10) / 20)
 
@@ -72,14 +73,14 @@ class SpeckleScaling:
         units: how the pixels are read, in words.
         logarithmic: the pixels are already logarithms, as dB are.
         gain: the factor from their logarithm to that of amplitude.
-        floor: the log amplitude below which a block is border noise.
+        level: the log amplitude of the scene's sea, or of its darker land if it has none.
         black: the log amplitude to add back, where a stretch has cut the sea off at black.
     """
 
     units: str
     logarithmic: bool = False
     gain: float = 1.0
-    floor: float = -np.inf
+    level: float = np.nan
     black: float = -np.inf
 
     def logarithm(self, pixels: np.ndarray) -> np.ndarray:
@@ -108,7 +109,8 @@ class SpeckleScaling:
         levels, spreads = _block_statistics(self.logarithm(pixels[::step, ::step]))
         if np.isnan(levels).all():
             return None
-        if not (noise := levels < self.floor)[np.isfinite(levels)].all():
+        floor = np.logaddexp(np.fmax(self.level - NOISE_DEPTH, -np.inf), self.black)
+        if not (noise := levels < floor)[np.isfinite(levels)].all():
             spreads[noise] = levels[noise] = np.nan
         level, spread = _sea_quantile(np.stack([levels, spreads]))
         return Background(level, spread.clip(*SPREAD_LIMITS), step * SAMPLES * CELL)
@@ -122,6 +124,12 @@ class SpeckleScaling:
         np.clip(logs, LOWEST * _STEPS, HIGHEST * _STEPS, out=logs)
         steps = cv2.convertScaleAbs(logs, beta=1 - LOWEST * _STEPS)
         return cv2.LUT(np.multiply(steps, valid.view(np.uint8), out=steps), _CURVE)
+
+    def brightest_water(self, sea: Background, points: np.ndarray) -> np.ndarray:
+        """The contrast at (M, 2) pixels of what lies `WATER_RANGE` above the scene's own sea."""
+        columns, rows = (points // sea.side).astype(int).T
+        level, spread = sea.level[rows, columns], sea.spread[rows, columns]
+        return (self.level + WATER_RANGE - level) * SPREAD / spread
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
         """(H, W, 1) -> uint8 of that shape."""
@@ -158,7 +166,7 @@ def fit_speckle(samples: list[np.ndarray], units: str, integers: bool) -> Speckl
     levels[noise] = spreads[noise] = np.nan
     level, spread = np.nanquantile([levels, spreads], SEA_SHARE, axis=1)
     sea = np.concatenate(list(map(_rows, logs)))[levels <= np.nanmedian(levels)]
-    # The factor that is not known matters only at SPREAD_LIMITS, and for `floor` and `black`.
+    # The factor that is not known matters only at SPREAD_LIMITS, and for `level` and `black`.
     stretch = units == "db" and (integers or spread > 2)
     clipped = (stretch or spread > 0.55) and _is_clipped(sea, spread)
     factor = 1.0
@@ -167,8 +175,9 @@ def fit_speckle(samples: list[np.ndarray], units: str, integers: bool) -> Speckl
     elif units == "amplitude or power" and spread > (1.25 if clipped else 0.55):
         factor = 0.5
     black = float((level + spread) * factor) if clipped else -np.inf
-    floor = float(np.logaddexp(level * factor - NOISE_DEPTH, black))
-    return SpeckleScaling(name, plain.logarithmic, float(gain * factor), floor, black)
+    return SpeckleScaling(
+        name, plain.logarithmic, float(gain * factor), float(level * factor), black
+    )
 
 
 def _is_clipped(blocks: np.ndarray, spread: float) -> bool:

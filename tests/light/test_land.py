@@ -61,6 +61,21 @@ def test_open_water_overrules_the_map(detector, sea, tmp_path):
     assert len(detector(write_raster(tmp_path / "a.tif", sea[0], **INLAND))) == len(sea[1])
 
 
+def test_even_land_that_is_far_brighter_than_the_sea_is_no_open_water(detector, sea, tmp_path):
+    pixels = np.hstack([sea[0], sea[0], 5 * sea[0]])  # A city is 14 dB up, and as even.
+    found = detector(write_raster(tmp_path / "a.tif", pixels, **INLAND))
+    assert (found.middles[:, 0] < 1040).sum() == 2 * len(sea[1])
+    assert (detector(pixels).middles[:, 0] > 1200).any()
+    assert not (found.middles[:, 0] > 1200).any()
+
+
+@pytest.mark.parametrize("cell", ["", "n/a", "NaN", "3.0 E"])
+def test_a_platform_with_no_position_is_named(cell, detector, sea, tmp_path):
+    (mask := tmp_path / "rigs.csv").write_text(f"name,lon,lat\nA,3.01,54.1\n ,,\nB,{cell},54.1\n")
+    with pytest.raises(UserError, match=r"row 3 \(B"):
+        detector(write_raster(tmp_path / "a.tif", sea[0], **UTM), land_mask=mask)
+
+
 def test_real_land_gives_nothing_and_a_coarse_scene_says_so(detector, real_scenes):
     assert len(detector(real_scenes / "s1_float32_db_utm.tif")) == 0
     with pytest.raises(UserError, match="too coarse to show ships"):

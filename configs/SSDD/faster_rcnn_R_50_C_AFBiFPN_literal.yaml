@@ -1,0 +1,7 @@
+# The equations and nothing more: no convolution after a node, and S x S regions.
+_BASE_: Base-SSDD.yaml
+MODEL:
+  AFBIFPN:
+    NODE_CONV: False
+    ATTENTION:
+      NUM_REGIONS: 8
