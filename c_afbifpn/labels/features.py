@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyogrio
 import shapely
 
@@ -37,12 +38,12 @@ class Feature:
     Attributes:
         shapes: the same geometry by CRS, the most trusted first. A CRS of None is unstated.
         name: its class, or None for what is known to be background.
-        scene: the name of the one that it lies in, if it says.
+        scene: the name of the one that it lies in, or empty.
     """
 
     shapes: dict[str | None, Any]
     name: str | None
-    scene: str | None
+    scene: str
     difficult: bool
     is_area: bool
 
@@ -52,30 +53,34 @@ def read_features(path: Path) -> list[Feature] | None:
     suffix = path.suffix.lower()
     if suffix == ".json" and b'"Feature' not in read_head(path):
         return None
-    found = _read_csv(path) if suffix == ".csv" else list(_read_layers(path))
+    found = _read_csv(path) if suffix == ".csv" else _read_layers(path)
     if found is None:
         return None
     checked = any("review" in row for _, row, _ in found)
     if not checked and are_detections([row.get("score") or None for _, row, _ in found]):
         return None
+    names = {_first(row, _CLASS_KEYS).lower() for _, row, _ in found}
+    if "" in names and names - {"", "area", "aoi"} and "ship" not in names:
+        raise ValueError("some of its features have a class, and others have none")
     return [_feature(shapes, row, layer) for shapes, row, layer in found]
 
 
 type _Found = tuple[dict[str | None, Any], Row, str]  # shapes, properties, the layer's name
 
 
-def _feature(shapes: dict[str | None, Any], row: Row, layer: str) -> Feature:
-    def first(keys: tuple[str, ...]) -> str | None:
-        return next((row[key] for key in keys if row.get(key)), None)
+def _first(row: Row, keys: tuple[str, ...]) -> str:
+    return next((row[key] for key in keys if row.get(key)), "")
 
-    name, review = first(_CLASS_KEYS) or "ship", row.get("review", "").lower()
+
+def _feature(shapes: dict[str | None, Any], row: Row, layer: str) -> Feature:
+    name, review = _first(row, _CLASS_KEYS) or "ship", row.get("review", "").lower()
     if review not in ("", "accepted", "rejected"):
         raise ValueError(f"a review is '{review}', and not accepted, rejected or empty")
     background = review == "rejected" or row.get("is_vessel", "").lower() in ("false", "0", "0.0")
     return Feature(
         shapes,
         None if background else name,
-        first(_SCENE_KEYS),
+        _first(row, _SCENE_KEYS),
         difficult=row.get("confidence", "").lower() == "low",
         is_area=bool(re.search(AREA, layer) or re.search(AREA, name)),
     )
@@ -100,29 +105,30 @@ def _read_csv(path: Path) -> list[_Found] | None:
     return found
 
 
-def _read_layers(path: Path) -> Iterator[_Found]:
-    stated = None
+def _read_layers(path: Path) -> list[_Found]:
+    content, found = None, []
     if path.suffix.lower() in (".geojson", ".json"):
         content = json.loads(read_bytes(path))
-        # Without a `crs` GDAL says degrees, whatever the numbers are.
-        stated = PIXELS if content.get("coordinates") == PIXELS else "crs" in content
     try:
-        for layer, kind in pyogrio.list_layers(path):
-            if kind is None:
-                continue
-            meta, _, geometries, columns = pyogrio.raw.read(path, layer=layer, force_2d=True)
-            crs = PIXELS if stated == PIXELS else None if stated is False else meta["crs"]
-            keys = list(map(plain_key, meta["fields"]))
-            title = path.stem if re.search(AREA, path.stem) else layer
-            for i, shape in enumerate(shapely.from_wkb(geometries, on_invalid="fix")):
-                if shape is not None and not shape.is_empty:
-                    yield (
-                        {crs: shape},
-                        dict(zip(keys, (_text(c[i]) for c in columns), strict=True)),
-                        title,
-                    )
+        with warnings.catch_warnings(action="ignore"):  # Each shape that is lost is named below.
+            layers = [name for name, geometry in pyogrio.list_layers(path) if geometry]
+            tables = [pyogrio.raw.read(path, layer=name, force_2d=True) for name in layers]
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise UserError(f"{path} could not be read: {str(error).partition(';')[0]}") from None
+    for layer, (meta, _, geometries, columns) in zip(layers, tables, strict=True):
+        crs, keys = meta["crs"], list(map(plain_key, meta["fields"]))
+        if content and "crs" not in content:  # GDAL then says degrees, whatever the numbers are.
+            crs = PIXELS if content.get("coordinates") == PIXELS else None
+        shapes = shapely.from_wkb(geometries, on_invalid="fix")
+        if not np.isfinite(shapely.get_coordinates(shapes)).all():
+            raise ValueError("a coordinate is not finite")
+        for i in np.flatnonzero(shapely.get_num_coordinates(shapes)):
+            row = dict(zip(keys, (_text(column[i]) for column in columns), strict=True))
+            found.append(({crs: shapes[i]}, row, path.stem if len(layers) == 1 else layer))
+    drawn = sum(bool(f.get("geometry")) for f in (content or {}).get("features", ()))
+    if len(found) < drawn:
+        raise ValueError(f"{drawn - len(found)} of its features have a wrong type or coordinates")
+    return found
 
 
 def _text(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Scenes with vector labels beside them: finds out which file labels which scene."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
@@ -27,6 +28,10 @@ def read(root: Path, files: Files) -> Labels:
                 found[path] = features
     if not found and not broken.problems:
         return labels
+    spellings: dict[str, str] = {}  # In a GIS, each feature's class is typed anew.
+    for feature in (f for features in found.values() for f in features):
+        if name := unicodedata.normalize("NFKC", feature.name or "").rstrip("."):
+            feature.name = spellings.setdefault(name.casefold(), name)
     known = set(folders)
     scenes = [s for s in products.find_scenes([str(root)]) if Path(s[0]).parent in known]
     pairing = _Pairing(scenes)

@@ -41,6 +41,8 @@ class Descriptions:
                     raise ValueError(" ".join(str(error).split())) from None
                 if isinstance(content, dict) and content.keys() & {"names", "train", "val"}:
                     found[path] = content
+                elif path.stem.lower() == "data" and "nc" not in (content or ()):
+                    raise ValueError("it has no `names` and no splits")
         first = next(iter(found.items()), (folder, {}))
         if other := next((path for path in found if found[path] != first[1]), None):
             self.read.problems.append(

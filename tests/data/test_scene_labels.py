@@ -100,6 +100,15 @@ def test_a_review_of_several_scenes(ships, sea, tmp_path):
     assert "a.geojson" in dataset.remarks[0]
 
 
+def test_typed_classes_are_one_and_no_feature_is_lost(ships, tmp_path):
+    rows = [{"class": name} for name in ("Tug", "tug ", "TUG.")]
+    path = geojson(tmp_path / "a.geojson", on_map(ships[:3]), rows)
+    assert load_dataset(f"{tmp_path}:all").classes == ["Tug"]
+    path.write_text(path.read_text().replace("Polygon", "Polgon", 1))
+    with pytest.raises(UserError, match="1 of its features"):
+        load_dataset(f"{tmp_path}:all")
+
+
 def test_a_review_in_pixels(sea, tmp_path):
     Image.fromarray(sea[0].clip(0, 255).astype(np.uint8)).save(tmp_path / "a.png")
     rows = [{"image": "a.png", "review": ""}] * len(sea[1])
