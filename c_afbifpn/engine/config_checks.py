@@ -144,6 +144,8 @@ def check_config(cfg: CfgNode, processes: int) -> None:
 
 
 def _check_rotated(values: dict[str, Any]) -> None:
+    generator = "MODEL.PROPOSAL_GENERATOR.NAME"  # NearRRPN is an RRPN.
+    values = values | {generator: values[generator].removeprefix("Near")}
     if not any(values[key] == name for key, name in _ROTATED.items()):
         return
     wrong = {k: v for k, v in (_ROTATED | _FOR_ROTATED).items() if values[k] != v}

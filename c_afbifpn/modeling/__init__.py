@@ -7,6 +7,7 @@ need_detectron2()
 from .afbifpn import AFBiFPN, build_resnet_afbifpn_backbone
 from .gated_fpn import GatedFPN, build_se_resnet_gfpn_backbone
 from .roi_heads import RowCascadeROIHeads, RowROIHeads
+from .rotated_rpn import NearRRPN
 from .rpn import SparseRPN
 from .ship_backbone import ShipBackbone, build_ship_backbone
 from .ship_detector import ShipDetector
@@ -14,6 +15,7 @@ from .ship_detector import ShipDetector
 __all__ = [
     "AFBiFPN",
     "GatedFPN",
+    "NearRRPN",
     "RowCascadeROIHeads",
     "RowROIHeads",
     "ShipBackbone",

@@ -6,7 +6,7 @@ MODEL:
     ASPECT_RATIOS: [[0.4]]
     ANGLES: [[-75, -45, -15, 15, 45, 75]]
   PROPOSAL_GENERATOR:
-    NAME: RRPN
+    NAME: NearRRPN
   RPN:
     BBOX_REG_WEIGHTS: [1.0, 1.0, 1.0, 1.0, 1.0]
     IOU_THRESHOLDS: [0.3, 0.6]

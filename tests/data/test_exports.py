@@ -179,8 +179,8 @@ READ = {
     "roLabelImg": (
         {
             "a.jpg": None,
-            "a.xml": "<annotation><object><name>ship</name><robndbox><cx>40</cx><cy>20</cy><w>40</w>"
-            "<h>20</h><angle>1.570796</angle></robndbox></object></annotation>",
+            "a.xml": "<annotation><object><name>ship</name><robndbox><cx>40</cx><cy>20</cy>"
+            "<w>40</w><h>20</h><angle>1.570796</angle></robndbox></object></annotation>",
         },
         "all",
         {"a.jpg": TURNED},

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import shapely
 import torch
-from detectron2.structures import pairwise_iou_rotated
+from detectron2.structures import ImageList, pairwise_iou_rotated
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -245,6 +245,23 @@ def test_both_necks_run_under_rotated_heads(neck, patch, outlined, chips, tmp_pa
     corners = np.reshape(found["rotated_box"], (4, 2)).clip(0, [96, 64])
     assert found["bbox"] == pytest.approx([*corners.min(0), *np.ptp(corners, axis=0)])
     assert len(Detector(tmp_path / "run", 0.01)(next(outlined.glob("val/*.png"))))
+
+
+def test_near_rrpn_proposes_what_rrpn_does():
+    models = [
+        build_detector(
+            small_config(
+                ROTATED, "MODEL.PROPOSAL_GENERATOR.NAME", name, "MODEL.RPN.PRE_NMS_TOPK_TEST", 80
+            )
+        )
+        for name in ("NearRRPN", "RRPN")
+    ]
+    maps = {f"p{i}": 30 * torch.randn(2, 32, 128 >> i, 128 >> i) for i in range(2, 7)}
+    models[1].load_state_dict(models[0].state_dict())
+    images = ImageList(torch.zeros(2, 3, 128, 128), [(128, 128), (100, 120)])
+    ours, stock = (model.eval().proposal_generator(images, maps)[0] for model in models)
+    for a, b in zip(ours, stock, strict=True):
+        torch.testing.assert_close(a.proposal_boxes.tensor, b.proposal_boxes.tensor)
 
 
 @given(st.integers(0, 999))

@@ -1,0 +1,53 @@
+"""Detectron2's RRPN, with the same weights and proposals, and an NMS that a CPU can afford."""
+
+import numpy as np
+import torch
+from detectron2.layers.rotated_boxes import pairwise_iou_rotated
+from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
+from detectron2.modeling.proposal_generator.rrpn import RRPN
+from detectron2.structures import Instances, RotatedBoxes
+from torch import Tensor
+
+
+@PROPOSAL_GENERATOR_REGISTRY.register()
+class NearRRPN(RRPN):
+    """The stock NMS intersects every pair of boxes, which on a CPU takes seconds for an image."""
+
+    @torch.no_grad()
+    def predict_proposals(
+        self,
+        anchors: list[RotatedBoxes],
+        logits: list[Tensor],
+        deltas: list[Tensor],
+        image_sizes: list[tuple[int, int]],
+    ) -> list[Instances]:
+        if logits[0].is_cuda:
+            return super().predict_proposals(anchors, logits, deltas, image_sizes)
+        best = [x.topk(min(self.pre_nms_topk[self.training], x.shape[1])) for x in logits]
+        decoded = zip(self._decode_proposals(anchors, deltas), best, strict=True)
+        boxes = torch.cat([x.take_along_dim(top.indices[..., None], 1) for x, top in decoded], 1)
+        levels = torch.cat([torch.full_like(top.indices[0], i) for i, top in enumerate(best)])
+        scores, results = torch.cat([top.values for top in best], 1), []
+        for size, own, score in zip(image_sizes, map(RotatedBoxes, boxes), scores, strict=True):
+            own.clip(size)
+            order = score.argsort(descending=True)
+            order = order[(own.nonempty(self.min_box_size) & own.tensor.isfinite().all(1))[order]]
+            keep = order[self._suppress(own.tensor[order], levels[order].numpy())]
+            results.append(Instances(size, proposal_boxes=own[keep], objectness_logits=score[keep]))
+        return results
+
+    def _suppress(self, boxes: Tensor, levels: np.ndarray) -> list[int]:
+        """(K, 5), best first. Only pairs that are near enough to overlap that much are tried."""
+        x, y, width, height, _ = boxes.numpy().T
+        # A line through a rectangle's middle halves it. So where two share over half of each,
+        # each holds the other's middle.
+        reach = np.hypot(width, height) / 2 if self.nms_thresh > 0.5 else np.full(len(x), np.inf)
+        alive, keep = np.ones(len(x), bool), []
+        while alive.any() and len(keep) < self.post_nms_topk[self.training]:
+            keep.append(i := int(alive.argmax()))
+            alive[i] = False
+            near = np.hypot(x - x[i], y - y[i]) <= np.minimum(reach, reach[i])
+            others = np.flatnonzero(alive & near & (levels == levels[i]))
+            overlaps = pairwise_iou_rotated(boxes[i : i + 1], boxes[torch.from_numpy(others)])
+            alive[others] = overlaps[0].numpy() < self.nms_thresh
+        return keep
