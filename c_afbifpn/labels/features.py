@@ -65,7 +65,7 @@ def read_features(path: Path) -> list[Feature] | None:
     return [_feature(shapes, row, layer) for shapes, row, layer in found]
 
 
-type _Found = tuple[dict[str | None, Any], Row, str]  # shapes, properties, the layer's name
+type _Found = tuple[dict[str | None, Any], Row, str]  # and the name of one of several layers
 
 
 def _first(row: Row, keys: tuple[str, ...]) -> str:
@@ -101,7 +101,7 @@ def _read_csv(path: Path) -> list[_Found] | None:
                 shapes[crs] = shapely.box(*values) if len(values) == 4 else shapely.Point(values)
         if not shapes or None in shapes.values():
             raise ValueError(f"row {i} has no position")
-        found.append((shapes, row, path.stem))
+        found.append((shapes, row, ""))
     return found
 
 
@@ -124,7 +124,7 @@ def _read_layers(path: Path) -> list[_Found]:
             raise ValueError("a coordinate is not finite")
         for i in np.flatnonzero(shapely.get_num_coordinates(shapes)):
             row = dict(zip(keys, (_text(column[i]) for column in columns), strict=True))
-            found.append(({crs: shapes[i]}, row, path.stem if len(layers) == 1 else layer))
+            found.append(({crs: shapes[i]}, row, layer if len(layers) > 1 else ""))
     drawn = sum(bool(f.get("geometry")) for f in (content or {}).get("features", ()))
     if len(found) < drawn:
         raise ValueError(f"{drawn - len(found)} of its features have a wrong type or coordinates")

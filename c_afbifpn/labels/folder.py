@@ -38,14 +38,15 @@ def read_folder(folder: str | Path) -> Labels:
     if not root.is_dir():
         raise UserError(f"There is no folder {root}.")
     labels = _search(root, files)
-    if not _images(labels):
+    if not all(_worth(labels)):
         from . import scenes  # Only here, because it is slow to import.
 
-        labels = max(labels, scenes.read(root, files), key=_worth)
+        labels = max(scenes.read(root, files), labels, key=_worth)
     if not labels.splits:
         unused = unused_files(root, labels)
         why = "a model's detections, in another format, or for no image here"
         others = f" These are {why}: {some(unused)}." if unused else ""
+        others = " ".join(["", *labels.remarks[:1]]) or others
         raise UserError(f"{root} holds no labels to use.{others} docs/data.md shows the layouts.")
     used = {box.name for image in _images(labels) for box in image.boxes}
     labels.classes = list(dict.fromkeys([*labels.classes, *sorted(used)]))

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,10 @@ from typing import Any
 from ..errors import UserError
 from ..scenes import products
 from .features import AREA, VECTOR_SUFFIXES, Feature, read_features
-from .files import WHOLE, Box, Files, Labels, Split, base_name, plain_split, some
+from .files import WHOLE, Box, Files, Labels, Split, base_name, clean_name, plain_split, some
 from .laying import Canvas, lay
 
-_ENDING = r"(?i)([._ -](review|labels?|ships|annotations?|area|aoi))+$"
+_ENDING = r"(?i)[._ -](review|labels?|ships|annotations?|area|aoi)$"
 _SPLITS = ("train", "val", "test")
 type _Claims = dict[products.Files, dict[Path, list[Feature]]]  # what each file says of a scene
 
@@ -38,14 +38,17 @@ def read(root: Path, files: Files) -> Labels:
     # Files that name their scenes go first. The others may take the scenes that are left.
     unnamed = []
     for path, features in found.items():
+        if re.search(AREA, path.stem) and _key(path.stem) not in pairing.names:
+            for feature in features:
+                feature.is_area = True
         with broken.reading(path, "as a file of labels"):
             unnamed += [] if pairing.by_name(path, features) else [path]
-    free = [s for s in scenes if all(_is_area(*c) for c in pairing.claims.get(s, {}).items())]
+    free = [s for s in scenes if all(map(_is_area, pairing.claims.get(s, {}).values()))]
     for path in unnamed:
         with broken.reading(path, "as a file of labels"):
             pairing.by_place(path, found[path], free)
     for scene, claims in pairing.claims.items():
-        if own := [path for path, features in claims.items() if not _is_area(path, features)]:
+        if own := [path for path, features in claims.items() if not _is_area(features)]:
             split = labels.splits.setdefault(_split_name(root, own[0], Path(scene[0])), Split())
             split.sources |= claims.keys()
             with split.reading(own[0], "as a file of labels"):
@@ -64,8 +67,12 @@ def _in_product(folder: Path, root: Path) -> bool:
     return any(part.upper().endswith(".SAFE") for part in folder.relative_to(root).parts)
 
 
-def _is_area(path: Path, features: list[Feature]) -> bool:
-    return bool(re.search(AREA, path.stem) or (features and all(f.is_area for f in features)))
+def _is_area(features: list[Feature]) -> bool:
+    return bool(features) and all(feature.is_area for feature in features)
+
+
+def _key(name: str) -> str:
+    return clean_name(name).casefold().removesuffix(".safe")
 
 
 def _split_name(root: Path, path: Path, scene: Path) -> str:
@@ -95,17 +102,20 @@ class _Pairing:
         self.claims: _Claims = defaultdict(dict)
         self.remarks: list[str] = []
         self.names = defaultdict(list)
+        radars = Counter(Path(s[0]).parent for s in scenes if products.polarisation(s[0]))
         for scene in scenes:
             paths = list(map(Path, scene))
             names = [name for path in paths for name in (path.name, path.stem)]
-            if polarisation := products.polarisation(scene[0]):  # xView3 names a scene's folder.
+            if polarisation := products.polarisation(scene[0]):
                 bare = re.sub(rf"(?i)[._ -]{polarisation}(?![a-z0-9])", "", paths[0].stem)
-                names += [paths[0].parent.name, bare]
-            for name in {name.casefold().removesuffix(".safe") for name in names}:
+                names.append(bare)
+                if radars[paths[0].parent] == 1:  # xView3 names a scene's folder.
+                    names.append(paths[0].parent.name)
+            for name in set(map(_key, names)):
                 self.names[name].append(scene)
 
     def _named(self, name: str, path: Path) -> products.Files | None:
-        scenes = self.names.get(name.casefold().removesuffix(".safe"), [])
+        scenes = self.names.get(_key(name), [])
         scenes = _below(path.parent, scenes) or scenes
         if len(scenes) > 1:
             raise UserError(f"{path} may be for {scenes[0][0]} or {scenes[1][0]}. Rename one.")
@@ -114,18 +124,18 @@ class _Pairing:
     def by_name(self, path: Path, features: list[Feature]) -> bool:
         """Whether the file, or its features, name their scenes."""
         own = self._named(path.stem, path) or self._named(re.sub(_ENDING, "", path.stem), path)
-        stated = {f.scene: self._named(base_name(f.scene), path) for f in features if f.scene}
-        if len(stated) == 1:  # The scene may have been renamed, and features added by hand.
-            own = next(iter(stated.values())) or own
-            stated = dict.fromkeys(stated, own)
+        names = dict.fromkeys(feature.scene for feature in features if feature.scene)
+        stated = {name: self._named(base_name(name), path) for name in names}
+        if len(stated) == 1:  # A feature that was added by hand has no `image`.
+            own = next(iter(stated.values()))
         if not own and not stated:
             return False
         if missing := [name for name, scene in stated.items() if scene is None]:
-            self.remarks.append(f"{path} also labels scenes that are not here: {some(missing)}.")
-        if own and not stated:
+            self.remarks.append(f"{path} labels scenes that are not here: {some(missing)}.")
+        if own and not features and not re.search(AREA, path.stem):
             self.claims[own][path] = []
         for feature in features:
-            if not feature.scene and not own:
+            if not feature.scene and len(stated) > 1:
                 raise ValueError("some of its features name their `image`, and others do not")
             if scene := stated[feature.scene] if feature.scene else own:
                 self.claims[scene].setdefault(path, []).append(feature)
@@ -134,7 +144,7 @@ class _Pairing:
     def by_place(self, path: Path, features: list[Feature], free: list[products.Files]) -> None:
         """An area holds for each scene that it meets. Labels must meet one `free` scene."""
         near = _below(path.parent, self.scenes) or self.scenes
-        if _is_area(path, features):
+        if _is_area(features):
             for scene in near:
                 if len(near) == 1 or self._meets(path, features, scene):
                     self.claims[scene][path] = features

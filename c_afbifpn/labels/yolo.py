@@ -105,8 +105,8 @@ class _Reader:
             found = list(map(self._resolve, entries))
             if found == [None] and not entries[0].lower().endswith(".txt"):
                 # The folders were moved about, or Roboflow names a split that has no images.
-                moved = name in entries[0].lower() and name in map(plain_split, folders)
-                if moved or name != "train" or list(folders) == [WHOLE]:
+                here = name in map(plain_split, folders)
+                if name in entries[0].lower() if here else name != "train" or WHOLE in folders:
                     continue
             sources[name] = list(filter(None, found))
             problems[name] = [

@@ -1,4 +1,4 @@
-"""Detectron2's RRPN, with the same weights and proposals, and an NMS that a CPU can afford."""
+"""Detectron2's RRPN, with the same weights and results, at a cost that a CPU can afford."""
 
 import numpy as np
 import torch
@@ -11,7 +11,25 @@ from torch import Tensor
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
 class NearRRPN(RRPN):
-    """The stock NMS intersects every pair of boxes, which on a CPU takes seconds for an image."""
+    """The stock one intersects every pair of boxes, which on a CPU takes seconds for an image."""
+
+    @torch.no_grad()
+    def label_and_sample_anchors(
+        self, anchors: list[RotatedBoxes], targets: list[Instances]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        every, labels, matched = RotatedBoxes.cat(anchors).tensor, [], []
+        if every.is_cuda:
+            return super().label_and_sample_anchors(anchors, targets)
+        reach = every[:, 2:4].norm(dim=1) / 2
+        for boxes in (target.gt_boxes.tensor for target in targets):
+            overlaps = every.new_zeros(len(boxes), len(every))
+            for row, box in zip(overlaps, boxes, strict=True):
+                near = (every[:, :2] - box[:2]).norm(dim=1) <= reach + box[2:4].norm() / 2
+                row[near] = pairwise_iou_rotated(box[None], every[near])[0]
+            best, kinds = self.anchor_matcher(overlaps)
+            labels.append(self._subsample_labels(kinds))
+            matched.append(boxes[best] if len(boxes) else torch.zeros_like(every))
+        return labels, matched
 
     @torch.no_grad()
     def predict_proposals(

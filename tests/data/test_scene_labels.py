@@ -109,6 +109,13 @@ def test_typed_classes_are_one_and_no_feature_is_lost(ships, tmp_path):
         load_dataset(f"{tmp_path}:all")
 
 
+def test_a_scene_may_be_called_an_area(ships, tmp_path):
+    (tmp_path / "a.tif").rename(tmp_path / "bay_area.tif")
+    geojson(tmp_path / "bay_area.geojson", on_map(ships))
+    geojson(tmp_path / "bay_area.area.geojson", on_map([shapely.box(0, 0, 520, 399)]))
+    assert len(only_record(tmp_path)["annotations"]) == len(ships)
+
+
 def test_a_review_in_pixels(sea, tmp_path):
     Image.fromarray(sea[0].clip(0, 255).astype(np.uint8)).save(tmp_path / "a.png")
     rows = [{"image": "a.png", "review": ""}] * len(sea[1])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import shapely
 import torch
-from detectron2.structures import ImageList, pairwise_iou_rotated
+from detectron2.structures import ImageList, Instances, pairwise_iou_rotated
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -262,6 +262,14 @@ def test_near_rrpn_proposes_what_rrpn_does():
     ours, stock = (model.eval().proposal_generator(images, maps)[0] for model in models)
     for a, b in zip(ours, stock, strict=True):
         torch.testing.assert_close(a.proposal_boxes.tensor, b.proposal_boxes.tensor)
+    ships = rotated_boxes(np.random.default_rng(0).uniform(20, 70, (3, 3, 2)))
+    targets, results = [Instances((128, 128), gt_boxes=own) for own in (ships, ships[:0])], []
+    for rpn in (model.proposal_generator for model in models):
+        torch.manual_seed(0)
+        results.append(
+            rpn.label_and_sample_anchors(rpn.anchor_generator([*maps.values()]), targets)
+        )
+    torch.testing.assert_close(*results)
 
 
 @given(st.integers(0, 999))
