@@ -1,12 +1,13 @@
 """Boxes for objects that were labelled with a point, in the windows of a scene."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
 from ..inference.detections import Detections
 from ..inference.engines import Engine
+from ..labels.dataset import Annotation
 from ..labels.folder import Record
 
 MIN_SCORE = 0.1  # of a detection that sizes a point
@@ -21,7 +22,7 @@ def size_points(records: Sequence[Record], engine: Engine | None) -> list[list[f
     """
     boxes = []
     for record in records:
-        if points := [np.reshape(a["bbox"], (2, 2)) for a in _points([record])]:
+        if points := [np.reshape(a["bbox"], (2, 2)) for a in points_of([record])]:
             pixels = np.load(record["file_name"])
             found = engine([pixels])[0] if engine else Detections()
             found = found[found.scores >= MIN_SCORE]
@@ -38,14 +39,8 @@ def size_points(records: Sequence[Record], engine: Engine | None) -> list[list[f
     return boxes
 
 
-def set_boxes(records: Sequence[Record], boxes: list[list[float]]) -> None:
-    """`boxes` are from `size_points`."""
-    for annotation, box in zip(_points(records), boxes, strict=True):
-        annotation["bbox"] = box
-
-
-def _points(records: Sequence[Record]) -> Iterator[Record]:
-    return (a for record in records for a in record["annotations"] if a.get("point"))
+def points_of(records: Sequence[Record]) -> list[Annotation]:
+    return [a for record in records for a in record["annotations"] if a.get("point")]
 
 
 def blob_at(pixels: np.ndarray, middle: np.ndarray, slack: float) -> list[float]:

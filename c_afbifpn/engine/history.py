@@ -27,13 +27,11 @@ class History:
     best: dict[str, Any] | None = None
     point_boxes: list[list[float]] = field(default_factory=list)
 
-    def offer(self, candidate: dict[str, Any], scores: Scores, names: list[str]) -> bool:
+    def offer(self, candidate: dict[str, Any], scores: Scores, names: list[str]) -> None:
         """Keep `candidate` if its mean AP on the sets `names` is the best. A tie goes to it."""
         values = [scores[name]["bbox"]["AP"] or 0 for name in names if scores.get(name)]
-        if not values or (self.best and np.mean(values) < self.best["AP"]):
-            return False
-        self.best = candidate | {"AP": float(np.mean(values))}
-        return True
+        if values and not (self.best and np.mean(values) < self.best["AP"]):
+            self.best = candidate | {"AP": float(np.mean(values))}
 
     def report(self, final: Scores) -> None:
         """Log the starting model's scores beside the `final` ones."""

@@ -1,6 +1,7 @@
 """`c-afbifpn train`: chooses a model and a schedule for a folder, and runs the trainer."""
 
 import logging
+import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -32,6 +33,7 @@ PATCHES_PER_OBJECT, EPOCHS = 30, 40  # of a model that trains on patches, and on
 FULL_RATES = {"Muon": 0.0035, "AdamW": 0.0007, "SGD": 0.015}
 # The share of those that fine-tunes a detector on few objects, and on many.
 GENTLE, BOLD = (50, 0.02), (5_000, 0.2)
+SHIP_NAMES = r"(ship|vessel|boat|object|item)s?|\d+"  # of a data set's only class
 RARE = 5  # Fewer objects than this teach the ship model no new class.
 INT8_OBJECTS = 200  # Fewer cannot show what INT8 costs.
 
@@ -63,10 +65,10 @@ def train_folder(
         chosen |= {"DATASETS.CLASSES": list(classes)} if classes else {}
     else:
         datasets = [load_dataset(name, folders) for name in (*train, test[0])]
-        layers, tuned = _start(model, datasets[0])
+        layers, known = _start(model, datasets[0])
         classes = classes or _worth_learning(datasets, remarks)
         datasets = [dataset.only(classes) for dataset in datasets[:-1]]
-        chosen = _schedule(layers, tuned, datasets, steps) | {"DATASETS.CLASSES": list(classes)}
+        chosen = _schedule(layers, known, datasets, steps) | {"DATASETS.CLASSES": list(classes)}
     chosen |= {"DATASETS.TRAIN": train, "DATASETS.TEST": test, "OUTPUT_DIR": str(output)}
     layers += [("the recipe", chosen), ("the command line", options or {})]
     job = prepare_layers(layers, list(options or ()), resume=resume, folders=folders)
@@ -75,19 +77,19 @@ def train_folder(
     _export(job, run_folder.path)
 
 
-def _start(model: str | None, data: Dataset) -> tuple[Layers, bool]:
-    """The config to start from, and whether its weights are a trained detector's."""
+def _start(model: str | None, data: Dataset) -> tuple[Layers, list[str]]:
+    """The config to start from, and the classes that its weights know."""
     name = model or (PHOTO_CONFIG if _in_colour(data) else DEFAULT_CONFIG)
     try:
         source = locate_model(name)
     except UserError:  # No detector ships for that config, so it starts as it says.
-        return read_layers(name), False
+        return read_layers(name), []
     if source.lower().endswith(".onnx"):
         raise UserError(f"{source} is ONNX, which cannot be trained. Give the .safetensors file.")
     weights = read_weights(source)
     weights.config()  # It says what to do with weights that have none.
     settings = {k: v for k, v in (weights.settings or {}).items() if k not in (*CLASS_KEYS, "SEED")}
-    return [(weights.source, settings | {"MODEL.WEIGHTS": source})], True
+    return [(weights.source, settings | {"MODEL.WEIGHTS": source})], weights.classes or []
 
 
 def _in_colour(data: Dataset) -> bool:
@@ -112,12 +114,17 @@ def _worth_learning(datasets: list[Dataset], remarks: list[str]) -> list[str]:
     return [name for name in counts if name not in others] if len(names) > 1 else []
 
 
-def _schedule(layers: Layers, tuned: bool, train: list[Dataset], steps: int | None) -> Settings:
+def _schedule(
+    layers: Layers, known: list[str], train: list[Dataset], steps: int | None
+) -> Settings:
     cfg, objects = merge_layers(layers), max(sum(dataset.objects for dataset in train), 1)
+    names = {name.casefold() for name in train[0].classes}
+    renamed = known == ["ship"] and re.fullmatch(SHIP_NAMES, "|".join(names))
+    familiar = renamed or names <= set(map(str.casefold, known))
     if not steps:
         images = sum(len(dataset.records) for dataset in train)
         samples = PATCHES_PER_OBJECT * objects if cfg.INPUT.PATCH.SIZE else EPOCHS * images
-        slower = 1 if tuned else 3  # New heads take longer.
+        slower = 1 if familiar else 3  # New classes take longer.
         steps = np.clip(samples / min(cfg.SOLVER.IMS_PER_BATCH, 12), MIN_STEPS, MAX_STEPS) * slower
         steps = int(round(steps / SCORINGS / 10) * SCORINGS * 10)
     settings: Settings = {
@@ -128,8 +135,9 @@ def _schedule(layers: Layers, tuned: bool, train: list[Dataset], steps: int | No
         "TEST.EVAL_PERIOD": max(-(-steps // SCORINGS), 10),
         "TEST.KEEP_BEST": True,
     }
-    if tuned:
+    if known:
         share = np.exp(np.interp(np.log(objects), *np.log([GENTLE, BOLD]).T))
+        share = share if familiar else BOLD[1]
         rate = float(f"{share * FULL_RATES[cfg.SOLVER.OPTIMIZER]:.2g}")
         settings |= {"SOLVER.BASE_LR": rate, "SOLVER.FREEZE_NORMS": True}
     return settings

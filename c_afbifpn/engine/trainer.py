@@ -8,13 +8,10 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from detectron2.config import CfgNode
 from detectron2.utils import comm
 from detectron2.utils.events import (
     CommonMetricPrinter,
@@ -24,33 +21,27 @@ from detectron2.utils.events import (
     TensorboardXWriter,
 )
 from detectron2.utils.logger import setup_logger
-from torch import Tensor, distributed, nn
+from torch import nn
 
 from ..atomic import write_file
 from ..data.loader import Batch, TrainBatches
-from ..data.points import set_boxes, size_points
+from ..data.points import points_of, size_points
 from ..data.windows import in_windows
 from ..errors import UserError
 from ..inference.description import KEY, parse_header
 from ..labels.folder import Record
 from ..modeling.build import build_detector, config_errors, with_room_for
 from ..urls import public
-from ..weights import Weights, load_weights, write_shared, write_stock
+from ..weights import load_weights
 from ..weights.classes import for_classes
-from ..weights.shared import portable_settings
-from .evaluation import Scores, evaluate, most_objects, scoring_detector, set_names, validates
+from .evaluation import Scores, evaluate, most_objects, scoring_detector
 from .history import History
 from .job import Job
+from .results import Results, describe, share
 from .run_folder import (
     CONFIG,
     DATA,
-    EXPORTED,
-    FINAL,
-    INFERENCE,
     METRICS,
-    PICTURES,
-    SHARED,
-    START,
     RunFolder,
 )
 from .solver import Solver
@@ -86,21 +77,8 @@ def _evaluate_only(job: Job) -> None:
     if comm.is_main_process():
         write_file(folder / CONFIG, public(job.cfg.dump()))
         if job.weights.settings is None:
-            _share(_describe(job, model.state_dict()), scores, threshold, folder)
+            share(describe(job, model.state_dict()), scores, threshold, folder)
         logger.info(f"The scores and predictions are in {folder}")
-
-
-def _describe(job: Job, state: dict[str, Tensor]) -> Weights:
-    cfg = with_room_for(job.cfg, most_objects(job.train))
-    return Weights(state, classes=job.classes, settings=portable_settings(cfg))
-
-
-def _share(weights: Weights, scores: Scores, threshold: float | None, folder: Path) -> float:
-    weights = replace(weights, scores=scores, threshold=threshold or weights.threshold)
-    write_shared(weights, folder / SHARED)
-    origin = "chosen on validation data" if threshold else "a default, for want of validation data"
-    logger.info(f"Wrote {folder / SHARED}. Its threshold is {weights.threshold}, {origin}.")
-    return weights.threshold
 
 
 def _train(job: Job) -> None:
@@ -161,13 +139,13 @@ class _Loop:
         self.storage, self.history = EventStorage(solver.iteration), history
         self.saved_at = time.monotonic()
         self.writers: list[EventWriter] = []
-        self.validation = {n: d for n, d in set_names(job.test).items() if validates(d, job.train)}
+        self.results = Results(job, solver, folder, history)
 
     def run(self, trained: bool) -> None:
         """`trained`: the run starts from a whole detector."""
         with self.storage, ExitStack() as stack:
             if trained and self.job.test:
-                self._score_start()
+                self.results.score_start()
             self.folder.path.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.folder.path) as scratch:
                 records = [record for dataset in self.job.train for record in dataset.records]
@@ -178,69 +156,19 @@ class _Loop:
                         writers = self._open_writers()
                         self.writers = [stack.enter_context(closing(w)) for w in writers]
                     self._train(records, signals)
-            self._finish()
-
-    def _score_start(self) -> None:
-        """With the pixel sizes that it knows, which the run may have widened."""
-        cfg, start = self.cfg.clone(), self.job.weights
-        if start and start.settings:
-            cfg.INPUT.PIXEL_METRES = tuple(start.setting("INPUT.PIXEL_METRES"))
-        logger.info("Scoring the starting model")
-        state, folder = _on_every_process(self.solver.scored), self.folder.path / START
-        self._note(cfg, state, evaluate(cfg, state, self.job.test, folder, quiet=True)[0])
+            if self.cfg.TEST.KEEP_BEST:
+                self.results.score(quiet=True)
+                self._save()
+            self._log(self.results.finish())
 
     def _size_points(self, records: list[Record], by_model: bool) -> None:
-        if not self.solver.iteration and any(
-            a.get("point") for r in records for a in r["annotations"]
-        ):
-            state = self.solver.scored.state_dict()
-            engine = (
-                scoring_detector(self.cfg, state, self.job.classes).engine if by_model else None
-            )
+        """The boxes go into the checkpoints, because a resumed run has no starting model."""
+        if not self.solver.iteration and points_of(records):
+            arguments = self.cfg, self.solver.scored.state_dict(), self.job.classes
+            engine = scoring_detector(*arguments).engine if by_model else None
             self.history.point_boxes = size_points(records, engine)
-        set_boxes(records, self.history.point_boxes)
-
-    def _note(self, cfg: CfgNode, state: dict[str, Tensor], scores: Scores) -> bool:
-        """Whether these are the best weights so far, and are kept."""
-        scores, iteration = comm.all_gather(scores)[0], self.solver.iteration
-        self.history.scores[iteration] = scores
-        candidate: dict[str, Any] = {"iteration": iteration, "pixel_metres": cfg.INPUT.PIXEL_METRES}
-        candidate["state"] = {key: tensor.cpu() for key, tensor in state.items()}
-        return cfg.TEST.KEEP_BEST and self.history.offer(candidate, scores, list(self.validation))
-
-    def _validate(self, quiet: bool = False) -> None:
-        """A run that chooses its weights leaves its test sets for the end."""
-        cfg, state = self.cfg, _on_every_process(self.solver.scored)
-        sets = list(self.validation.values()) if cfg.TEST.KEEP_BEST else self.job.test
-        scores = evaluate(cfg, state, sets, self.folder.path / INFERENCE, quiet=quiet)[0]
-        if not quiet:
-            self._log(scores)
-        if self._note(cfg, state, scores):
-            self._save()
-
-    def _finish(self) -> None:
-        job, state, path = self.job, _on_every_process(self.solver.scored), self.folder.path
-        if job.cfg.TEST.KEEP_BEST:
-            self._validate(quiet=True)
-        if best := job.cfg.TEST.KEEP_BEST and self.history.best:
-            job, state = replace(job, cfg=job.cfg.clone()), best["state"]
-            job.cfg.INPUT.PIXEL_METRES = best["pixel_metres"]
-        weights = _describe(job, state)
-        if comm.is_main_process():
-            write_stock(weights, path / FINAL)
-            (path / EXPORTED).unlink(
-                missing_ok=True
-            )  # `detect` would prefer it to the new weights.
-        scores, threshold = evaluate(job.cfg, state, job.test, path / INFERENCE, job.train)
-        self._log(scores)
-        if comm.is_main_process():
-            from .pictures import draw_run  # Only here, because it is slow to import.
-
-            threshold = _share(weights, scores, threshold, path)
-            self.history.scores.setdefault(self.solver.iteration, scores)
-            draw_run(self.folder, job.cfg, self.history, job.test, threshold)
-            logger.info(f"The pictures are in {path / PICTURES}")
-            self.history.report(scores)
+        for point, box in zip(points_of(records), self.history.point_boxes, strict=True):
+            point["bbox"] = box
 
     def _open_writers(self) -> list[EventWriter]:
         return [
@@ -291,7 +219,9 @@ class _Loop:
                 logger.info(f"Stopped after iteration {done} and saved. Add --resume to continue.")
                 sys.exit(128 + stop)
             if scoring:
-                self._validate()
+                self._log(self.results.score())
+                if cfg.TEST.KEEP_BEST:
+                    self._save()  # again, with what may now be the best
 
     def _step(self, batch: Batch) -> None:
         solver = self.solver
@@ -316,7 +246,7 @@ class _Loop:
 
     def _save(self) -> None:
         if comm.is_main_process():
-            weights = _describe(self.job, self.solver.scored.state_dict())
+            weights = describe(self.job, self.solver.scored.state_dict())
             training = self.solver.state_dict() | {"history": vars(self.history)}
             self.folder.save(weights, training, self.cfg.SOLVER.KEEP_CHECKPOINTS)
         self.saved_at = time.monotonic()
@@ -334,13 +264,3 @@ class _Loop:
 
 def _due(done: int, period: int) -> bool:
     return period > 0 and done % period == 0
-
-
-def _on_every_process(model: nn.Module) -> dict[str, Tensor]:
-    """The first process's state. Each keeps its own batch statistics while it trains."""
-    state = {key: tensor.clone() for key, tensor in model.state_dict().items()}
-    if comm.get_world_size() > 1:
-        for key, _ in model.named_buffers():
-            if key in state:
-                distributed.broadcast(state[key], 0)
-    return state

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -104,14 +105,20 @@ def test_the_best_weights_outlast_a_resume(scene_folder, tmp_path, monkeypatch):
 def test_the_start_goes_by_the_data(chips, datasets):
     photos, radar = load_dataset("aquarium_test"), load_dataset("ssdd_test")
     starts = [recipe._start(None, dataset) for dataset in (photos, radar)]
-    assert [(layers[-1][0], tuned) for layers, tuned in starts] == [
-        ("photos.yaml", False),
-        (SHIP, True),
+    assert [(layers[-1][0], known) for layers, known in starts] == [
+        ("photos.yaml", []),
+        (SHIP, ["ship"]),
     ]
     few, many = (
         recipe._schedule(*starts[1], [d], None) for d in (load_dataset(f"{chips}:val"), radar)
     )
     assert all(few[key] < many[key] for key in ("SOLVER.MAX_ITER", "SOLVER.BASE_LR"))
+    renamed, new = (
+        recipe._schedule(*starts[1], [replace(load_dataset(f"{chips}:val"), classes=[name])], None)
+        for name in ("Vessel", "iceberg")
+    )
+    assert renamed == few
+    assert new["SOLVER.BASE_LR"] > many["SOLVER.BASE_LR"]
 
 
 def test_a_run_that_gets_worse_says_so(chips, finished_run, tmp_path):
