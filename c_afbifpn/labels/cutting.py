@@ -26,10 +26,11 @@ def cut_validation(records: Sequence[Record], name: str) -> Cut:
     groups = _groups(records, overlaps)
     for parts in (_groups(records, [*overlaps, *_of_one_scene(records)]), groups):
         held: list[int] = []
+        total = 0
         for part in parts:
-            if counts[held].sum() < wanted and counts[held + part].sum() <= 1.75 * wanted:
-                held += part
-        if counts[held].sum() >= wanted / 2 > 0:
+            if total < wanted and total + counts[part].sum() <= 1.75 * wanted:
+                held, total = held + part, total + counts[part].sum()
+        if total >= wanted / 2 > 0:
             return _apart(records, held, held)
     if len(records) == 1 or all(
         "ground" in records[i] or ("scene" in records[i] and len(group) == 1)

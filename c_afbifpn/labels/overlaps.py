@@ -37,9 +37,9 @@ def find_overlaps(records: Sequence[Record]) -> set[tuple[int, int]]:
 
     plain = np.flatnonzero(
         ["ground" not in r and r["width"] * r["height"] <= MAX_PIXELS for r in records]
-    )
+    )[:DECODED_IMAGES]
     looks = list(prefetch(_look_at, (Path(records[i]["file_name"]) for i in plain), threads=4))
-    found = find_duplicates(small for small, _ in looks[:DECODED_IMAGES])
+    found = find_duplicates(small for small, _ in looks)
     found += _sharing_landmarks([landmarks for _, landmarks in looks])
     pairs |= {(plain[i], plain[j]) for i, j in found}
     return {(int(i), int(j)) for i, j in pairs if i != j}

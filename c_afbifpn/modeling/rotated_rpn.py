@@ -60,7 +60,8 @@ class NearRRPN(RRPN):
         # A line through a rectangle's middle halves it. So where two share over half of each,
         # each holds the other's middle.
         reach = np.hypot(width, height) / 2 if self.nms_thresh > 0.5 else np.full(len(x), np.inf)
-        alive, keep = np.ones(len(x), bool), []
+        alive = np.ones(len(x), bool)
+        keep: list[int] = []
         while alive.any() and len(keep) < self.post_nms_topk[self.training]:
             keep.append(i := int(alive.argmax()))
             alive[i] = False
