@@ -59,7 +59,8 @@ def scene_folder(sea, tmp_path):
     (folder := tmp_path / "data").mkdir()
     write_raster(folder / "a.tif", sea[0], **UTM)
     points = [*shapely.centroid(shapely.box(*sea[1].T)), shapely.Point(5, 5)]
-    geojson(folder / "a.geojson", on_map(points), [{}] * len(sea[1]) + [{"class": "island"}])
+    rows = [{"class": "ship"}] * len(sea[1]) + [{"class": "island"}]
+    geojson(folder / "a.geojson", on_map(points), rows)
     return folder
 
 
