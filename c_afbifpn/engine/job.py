@@ -26,6 +26,8 @@ from .evaluation import validates
 from .run_folder import FINAL, RunFolder
 
 MEASURED_IMAGES = 2_000  # whose pixel sizes are read
+# The rate times the steps that lengths outlast untaught. At 0.1 their error has tripled.
+MAX_DRIFT = 0.015
 type Layers = list[tuple[str, Settings]]
 
 
@@ -155,10 +157,8 @@ def _prepare_training(job: Job, folder: RunFolder) -> None:
     cfg.SEED = secrets.randbelow(2**31) if cfg.SEED < 0 else cfg.SEED
     if not (job.resume and folder.checkpoints()):
         job.weights = read_weights(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None
-        if cfg.MODEL.META_ARCHITECTURE == "ShipDetector":
-            taught = cfg.INPUT.PATCH.SIZE > 0 and any(Objects.of(r).trust.any() for r in records)
-            kept = cfg.SOLVER.FREEZE_NORMS and job.weights and job.weights.measures_hulls
-            cfg.MODEL.SHIP.HULLS &= bool(taught or kept)
+        if cfg.MODEL.META_ARCHITECTURE == "ShipDetector" and cfg.MODEL.SHIP.HULLS:
+            _decide_on_hulls(job, records)
     leaks = find_leaks([record for dataset in job.test for record in dataset.records], records)
     for dataset in job.test:
         if own := [Path(r["file_name"]).name for r in dataset.records if r["file_name"] in leaks]:
@@ -166,6 +166,20 @@ def _prepare_training(job: Job, folder: RunFolder) -> None:
                 f"{len(own)} of the {len(dataset.records)} images of {dataset.name} are also in "
                 f"the training data, so its scores are too high: {some(own)}."
             )
+
+
+def _decide_on_hulls(job: Job, records: list[Record]) -> None:
+    cfg, solver = job.cfg, job.cfg.SOLVER
+    if cfg.INPUT.PATCH.SIZE and any(Objects.of(record).trust.any() for record in records):
+        return
+    known = bool(job.weights and job.weights.measures_hulls)
+    gentle = solver.FREEZE_NORMS and solver.BASE_LR * solver.MAX_ITER <= MAX_DRIFT
+    cfg.MODEL.SHIP.HULLS = known and gentle
+    if known and solver.FREEZE_NORMS and not gentle:
+        job.remarks.append(
+            "The new model will give no lengths or headings: a run this long unlearns them unless "
+            "some ships have outlines, rotated boxes, or lines from bow to stern."
+        )
 
 
 def _fingerprint(records: list[Record]) -> str:

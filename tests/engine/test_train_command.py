@@ -135,6 +135,13 @@ def options_for(data, *more):
     return ["DATASETS.TRAIN", f"{data}:train", "DATASETS.TEST", f"{data}:val", *map(str, more)]
 
 
+@pytest.mark.parametrize(("steps", "kept"), [(100, True), (2000, False)])
+def test_lengths_are_kept_only_by_a_gentle_run(steps, kept, chips):
+    options = ["MODEL.WEIGHTS", SHIP, "SOLVER.FREEZE_NORMS", True, "SOLVER.BASE_LR", 1e-4]
+    job = prepare("ship.yaml", options_for(chips, *options, "SOLVER.MAX_ITER", steps))
+    assert (job.cfg.MODEL.SHIP.HULLS, "no lengths" in str(job.remarks)) == (kept, not kept)
+
+
 def test_test_images_that_are_in_train_are_named(chips, tmp_path):
     data = shutil.copytree(chips, tmp_path / "chips")
     assert prepare(DEMO, options_for(data)).remarks == []
