@@ -12,9 +12,25 @@ from typing import Any
 from .requirements import MissingTrainingError
 
 __version__ = "0.2.0"
-__all__ = ["Detector", "add_c_afbifpn_config", "model_zoo", "modeling", "register_dataset"]
+__all__ = [
+    "Detector",
+    "add_c_afbifpn_config",
+    "match",
+    "model_zoo",
+    "modeling",
+    "read_detections",
+    "register_dataset",
+    "write_detections",
+]
 
-_HOMES = {"Detector": "inference", "add_c_afbifpn_config": "config", "register_dataset": "data"}
+_HOMES = {
+    "Detector": "inference",
+    "add_c_afbifpn_config": "config",
+    "match": "maritime.matching",
+    "read_detections": "outputs.reading",
+    "register_dataset": "data",
+    "write_detections": "inference",
+}
 _REGISTERING = ("modeling", "data", "weights", "model_zoo")
 
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from . import __version__
-from .commands import check, compare, detect, export
+from .commands import check, compare, detect, export, match
 from .errors import exit_on_error
 from .runtime import tune_process
 
@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="c-afbifpn")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (detect, check, export, compare):
+    for module in (detect, match, check, export, compare):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

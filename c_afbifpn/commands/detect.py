@@ -16,11 +16,13 @@ from ..inference.sources import digest, fetch
 from ..outputs.overwriting import check_replaceable
 from ..outputs.records import Records, file_state
 from ..outputs.survey import Survey
-from ..outputs.writers import choose_writer, write_detections
+from ..outputs.writers import choose_writer
+from ..scenes.placing import stated_time
 from ..scenes.products import PREVIEW_SUFFIX, Files, find_scenes
 from ..scenes.scaling import UNITS
 from ..urls import public
 from .ranks import gather, ranks
+from .results import add_result_arguments, make_folder, write_results
 
 _READING = ("band", "units", "pixel_size")
 
@@ -33,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT",
         help="images, rasters, .SAFE or .zip products, folders",
     )
-    add("--output", "-o", required=True, type=Path, help="a .geojson, .csv or .json (COCO) file")
+    add_result_arguments(parser)
     add("--model", help="a shared model, an exported .onnx or a run's folder (default: ship)")
     add("--threshold", type=float, help="the lowest score to report (default: the model's own)")
     add("--band", help="a number from 1, or a polarisation (default: all backscatter)")
@@ -74,20 +76,21 @@ def run(args: argparse.Namespace) -> None:
         if not mask.exists():
             raise UserError(f"There is no land mask {mask}.")
     check_replaceable(args.output)
+    if args.ais:  # Only then, because it slows the start of the command.
+        from ..maritime.matching import check_ais, match
+
+        check_ais(args.ais)
     scenes = find_scenes(args.inputs)
     if any(map(os.path.isdir, args.inputs)):
         scenes = [files for files in scenes if Path(files[0]).resolve() not in masks]
-    args.output.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(args.output.parent, os.W_OK):
-        raise UserError(f"The folder {args.output.parent} is not writable. Choose another output.")
+    make_folder(args.output)
 
     with ranks() as (rank, world):
         results = gather(_search(args, scenes, scenes[rank::world]), world)
     if rank == 0:
         found = [own for files in scenes if (own := results.get(files)) is not None]
         if found:
-            write_detections(found, args.output)
-            print(f"Wrote {sum(map(len, found))} detections to {args.output}")
+            write_results(match(found, args.ais) if args.ais else found, args)
         if failed := len(scenes) - len(results):
             sys.exit(f"error: {failed} of {len(scenes)} inputs failed." if len(scenes) > 1 else 1)
         if not found:
@@ -98,6 +101,7 @@ def _search(
     args: argparse.Namespace, scenes: list[Files], share: list[Files]
 ) -> dict[Files, Detections | None]:
     """A scene outside the area gets None, and one that failed is left out."""
+    timing = None if args.time is None else stated_time(args.time)
     model = locate_model(args.model)
     detector = Detector(
         model, args.threshold, args.device, args.engine, args.tile, args.overlap, progress=True
@@ -106,7 +110,9 @@ def _search(
     records = Records(args.output, _recipe(args, model)) if several else None
     reading = {key: getattr(args, key) for key in _READING}
     scope = {key: getattr(args, key) for key in ("land_mask", "area", "mask_radius")}
-    survey = Survey(detector, scenes, args.output, records, reading, scope, args.preview)
+    survey = Survey(
+        detector, scenes, args.output, records, reading, scope, args.preview, timing, bool(args.ais)
+    )
     results: dict[Files, Detections | None] = {}
     bar = {"total": len(share), "leave": False, "unit": "scene", "disable": not several or None}
     for outcome in tqdm(survey.run(share), **bar):
@@ -127,7 +133,12 @@ def _search(
 
 def _recipe(args: argparse.Namespace, model: str) -> list[object]:
     options = (*_READING, "threshold", "area", "mask_radius", "tile", "overlap", "engine", "device")
-    recipe = [__version__, digest(fetch(model)), *(getattr(args, key) for key in options)]
+    recipe = [
+        __version__,
+        digest(fetch(model)),
+        args.time,
+        *(getattr(args, key) for key in options),
+    ]
     for path in filter(Path.exists, [*args.land_mask, *map(Path, filter(None, [args.area]))]):
         # A shapefile is several files.
         siblings = sorted(p for p in path.parent.iterdir() if p.stem == path.stem)

@@ -1,13 +1,18 @@
 """Pictures to check a result by eye: the scene with its boxes, and a sheet of crops."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from ..drawing import draw_boxes, save_picture, sheet, thumbnail, to_picture
-from ..inference.detections import Detections
 from ..scenes.scene import Scene
+
+if TYPE_CHECKING:
+    from ..inference import Detections
 
 OVERVIEW_SIDE = 2048
 CROP_SIDE = 128
@@ -17,7 +22,7 @@ _STRIP_PIXELS = 16_000_000
 
 def write_preview(scene: Scene, found: Detections, overview: Path, crops: Path) -> None:
     step = -(-max(found.width, found.height) // OVERVIEW_SIDE)
-    picture = to_picture(_shrink(scene, step))
+    picture = to_picture(shrink(scene, step))
     names = [found.class_names[i] for i in found.classes]
     captions = [f"{name} {score:.2f}" for name, score in zip(names, found.scores, strict=True)]
     factors = np.tile(np.divide(picture.size, [found.width, found.height]), 2)
@@ -37,7 +42,7 @@ def write_preview(scene: Scene, found: Detections, overview: Path, crops: Path) 
     save_picture(sheet([cells[i] for i in shown], CROP_SIDE), crops)
 
 
-def _shrink(scene: Scene, step: int) -> np.ndarray:
+def shrink(scene: Scene, step: int) -> np.ndarray:
     """The scene at 1 / `step` of its size, read in strips."""
     width, height = scene.raster.width, scene.raster.height
     rows = max(_STRIP_PIXELS // width // step, 1) * step

@@ -8,15 +8,21 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import shapely
+
 from ..errors import UserError
 from ..inference import Detections, Detector
 from ..prefetch import prefetch
+from ..scenes.footprints import within
+from ..scenes.georeference import WGS84, reproject
+from ..scenes.placing import Timing
 from ..scenes.products import PREVIEW_SUFFIX, Files
-from ..scenes.scene import open_scene
+from ..scenes.scene import Scene, open_scene
 from ..urls import public
 from .preview import write_preview
 from .records import Records, scene_key
-from .writers import no_georeferencing
+from .shapes import no_georeferencing
+from .writers import MAPS
 
 CHIP_BYTES = 2 << 20  # Files under this size are searched several at a time.
 
@@ -30,7 +36,10 @@ class Outcome:
 
 @dataclass
 class Survey:
-    """`reading` are arguments of `open_scene`, and `scope` of `Detector.detect`."""
+    """`reading` are arguments of `open_scene`, and `scope` of `Detector.detect`.
+
+    `timing` is for scenes that tell none, and `for_ais` refuses those with no place or time.
+    """
 
     detector: Detector
     scenes: Sequence[Files]
@@ -39,6 +48,8 @@ class Survey:
     reading: dict[str, Any]
     scope: dict[str, Any]
     preview: bool
+    timing: Timing | None = None
+    for_ais: bool = False
 
     def __post_init__(self) -> None:
         self._stems = Counter(_stem(files).lower() for files in self.scenes)
@@ -60,17 +71,36 @@ class Survey:
         fingerprint = records.fingerprint(files) if records else None
         found = records.read(name, fingerprint) if records and fingerprint else None
         remembered = found is not None
+        source = {"source": files, "colour": detector.colour, "rule": detector.rule, **self.reading}
         if found is None or self.preview:
-            with open_scene(files, detector.colour, rule=detector.rule, **self.reading) as scene:
-                if scene.place is None and self.output.suffix.lower() == ".geojson":
-                    raise no_georeferencing(scene.name)
+            with open_scene(**source) as scene:
+                scene.timing = scene.timing or self.timing
+                self._check(scene.name, scene.place is not None, scene.timing is not None)
                 if found is None:
                     found = detector.detect(scene, **self.scope)
+                    self._narrow(found, scene)
                     if records and fingerprint:
                         records.write(name, fingerprint, found)
                 if self.preview:
                     write_preview(scene, found, *self._pictures(files))
+        self._check(found.image, found.centres is not None, found.time is not None)
+        found.source = source
         return Outcome(files, found, remembered)
+
+    def _check(self, name: str, placed: bool, timed: bool) -> None:
+        if not placed and (self.for_ais or self.output.suffix.lower() in MAPS):
+            raise no_georeferencing(name)
+        if self.for_ais and not timed:
+            raise UserError(f"{name} does not tell when it was taken. Give that with --time.")
+
+    def _narrow(self, found: Detections, scene: Scene) -> None:
+        """Cuts the footprint to the area that was searched."""
+        if found.footprint and self.scope["area"] is not None:
+            from ..maritime.regions import open_area  # It is slow to import.
+
+            area = open_area(self.scope["area"], scene)
+            shapes = shapely.transform(area.polygons, lambda xy: reproject(xy, area.crs, WGS84))
+            found.footprint = within(found.footprint, shapely.make_valid(shapes))
 
     def _pictures(self, files: Files) -> tuple[Path, Path]:
         stem = _stem(files)

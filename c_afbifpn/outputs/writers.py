@@ -1,142 +1,120 @@
-"""Detections as GeoJSON, CSV or COCO JSON, chosen by the file's extension."""
+"""Writes detections in the format that the file's extension names."""
 
 from __future__ import annotations
 
 import csv
 import io
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ..atomic import write_file
+from ..atomic import replacing
 from ..errors import UserError
+from .geopackage import write_geopackage
+from .kml import write_kml
+from .review import write_review
+from .rows import CORNERS, GENERATOR, Row, Sheet, tabulate
+from .shapes import GEOMETRIES, map_shapes
 
 if TYPE_CHECKING:
     from ..inference import Detections
 
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
-ON_THE_GROUND = ("lon", "lat", "width_m", "height_m", "time", "length_m", "heading_deg", "shore_km")
-COLUMNS = ("image", "class", "score", *CORNERS, *ON_THE_GROUND)
-GENERATOR = {"description": "Detections by c-afbifpn"}
-DEGREE_DIGITS = 7  # about a centimetre
+MAPS = (".geojson", ".gpkg", ".kml")  # They need georeferencing.
+FORMULA = ("=", "+", "-", "@")  # A spreadsheet would run text that starts so.
+MAX_CELL = 32_000  # characters, in a spreadsheet
 
 
-def _rows(found: Detections) -> Iterator[dict[str, Any]]:
-    def rounded(values: np.ndarray | None, digits: int, columns: int = 1) -> list[list[Any]]:
-        if values is None:
-            return [[None] * len(found)] * columns
-        return values.reshape(-1, columns).round(digits).T.tolist()
-
-    headings = None if found.heading_deg is None else found.heading_deg.round(1) % 180
-    columns = [
-        [found.image] * len(found),
-        [found.class_names[i] for i in found.classes],
-        *rounded(found.scores, 5),
-        *rounded(found.boxes, 2, 4),
-        *rounded(found.centres, DEGREE_DIGITS, 2),
-        *rounded(found.metres, 1, 2),
-        [found.time] * len(found) if found.times is None else found.times.tolist(),
-        *rounded(found.length_m, 1),
-        *rounded(headings, 1),
-        *rounded(found.shore_km, 2),
-    ]
-    return (dict(zip(COLUMNS, row, strict=True)) for row in zip(*columns, strict=True))
+def _as_text(value: Any) -> Any:
+    if not (isinstance(value, str) and value.lstrip().startswith(FORMULA)):
+        return value
+    return value if value[1:].replace(".", "", 1).isdecimal() and value[0] == "-" else f"'{value}"
 
 
-def _csv(results: Sequence[Detections]) -> str:
+def _csv(path: Path, columns: list[str], sheets: list[Sheet], _: str) -> None:
+    """A scene's first row also holds its footprint."""
     text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS)
-    writer.writeheader()
-    for row in (row for found in results for row in _rows(found)):
-        for key in ("image", "class"):  # A spreadsheet would run these as formulas.
-            if row[key].lstrip().startswith(("=", "+", "-", "@")):
-                row[key] = f"'{row[key]}"
-        writer.writerow(row)
-    return text.getvalue()
+    writer = csv.writer(text)
+    writer.writerow(map(_as_text, [*columns, "footprint"]))
+    for sheet in sheets:
+        outline = sheet.found.footprint or ""
+        for row in (*sheet.ships, *sheet.missed):
+            writer.writerow([*map(_as_text, row.values()), outline * (len(outline) < MAX_CELL)])
+            outline = ""
+    path.write_bytes(text.getvalue().encode())
 
 
-def no_georeferencing(image: str) -> UserError:
-    return UserError(
-        f"{image} has no georeferencing (a CRS with a transform or control points), which GeoJSON "
-        "needs. Write .csv or .json to get pixel coordinates."
-    )
+def _geojson(path: Path, _: list[str], sheets: list[Sheet], geometry: str) -> None:
+    features = [
+        {"type": "Feature", "geometry": shape.__geo_interface__, "properties": row}
+        for sheet in sheets
+        for found, rows in ((sheet.found, sheet.ships), (sheet.found.missed, sheet.missed))
+        for row, shape in zip(rows, map_shapes(found, geometry), strict=True)
+    ]
+    scenes = [sheet.scene for sheet in sheets]
+    content = {"type": "FeatureCollection", "features": features, "scenes": scenes}
+    path.write_text(json.dumps(content))
 
 
-def _geojson(results: Sequence[Detections]) -> str:
-    features = []
-    for found in results:
-        if found.corners is None:
-            raise no_georeferencing(found.image)
-        features += [
-            {"type": "Feature", "geometry": _geometry(corners), "properties": row}
-            for row, corners in zip(_rows(found), found.corners, strict=True)
-        ]
-    return json.dumps({"type": "FeatureCollection", "features": features})
-
-
-def _geometry(corners: np.ndarray) -> dict[str, Any]:
-    """Anticlockwise, and cut in two where it crosses the antimeridian, as RFC 7946 asks."""
-    import shapely  # Only here, because it slows the start of every command.
-
-    lon, lat = corners.round(DEGREE_DIGITS).T
-    if np.ptp(lon) <= 180:
-        parts = [np.column_stack([lon, lat])]
-    else:
-        whole = shapely.Polygon(np.column_stack([lon % 360, lat]))
-        halves = {
-            shift: whole & shapely.box(shift / 2, -90, shift / 2 + 180, 90) for shift in (0, 360)
-        }
-        parts = [shapely.get_coordinates(h) - [shift, 0] for shift, h in halves.items() if h.area]
-    rings = [shapely.LinearRing(part.round(DEGREE_DIGITS)) for part in parts]
-    polygons = [[list((ring if ring.is_ccw else ring.reverse()).coords)] for ring in rings]
-    if len(polygons) == 1:
-        return {"type": "Polygon", "coordinates": polygons[0]}
-    return {"type": "MultiPolygon", "coordinates": polygons}
-
-
-def _coco(results: Sequence[Detections]) -> str:
-    names = dict.fromkeys(name for found in results for name in found.class_names)
+def _coco(path: Path, _: list[str], sheets: list[Sheet], __: str) -> None:
+    names = dict.fromkeys(name for sheet in sheets for name in sheet.found.class_names)
     ids = {name: i for i, name in enumerate(names, 1)}
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    for number, found in enumerate(results, 1):
-        images.append(
-            {"id": number, "file_name": found.image, "width": found.width, "height": found.height}
-        )
-        for row in _rows(found):
-            x0, y0, x1, y1 = (row[key] for key in CORNERS)
+    images: list[Row] = []
+    annotations: list[Row] = []
+    for number, sheet in enumerate(sheets, 1):
+        scene = _filled(sheet.scene | {"missed": list(map(_filled, sheet.missed)) or None})
+        images.append({"id": number, "file_name": scene.pop("image"), **scene})
+        for row in sheet.ships:
+            x0, y0, x1, y1 = corners = [row.pop(key) for key in CORNERS]
+            if None in corners:
+                raise UserError("COCO needs boxes, and these ships have none. Write .csv or .gpkg.")
             annotation = {
                 "id": len(annotations) + 1,
                 "image_id": number,
-                "category_id": ids[row["class"]],
+                "category_id": ids[row.pop("class")],
                 "bbox": [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)],
                 "area": round((x1 - x0) * (y1 - y0), 2),
                 "iscrowd": 0,
-                "score": row["score"],
             }
-            annotations.append(
-                annotation | {k: row[k] for k in ON_THE_GROUND if row[k] is not None}
-            )
-    categories = [{"id": i, "name": name} for name, i in ids.items()]
+            own = _filled(row | {"image": None, "id": None, "ship_id": row["id"]})
+            annotations.append(annotation | own | annotation)
     content = {
-        "info": GENERATOR,
+        "info": {"description": GENERATOR},
         "images": images,
         "annotations": annotations,
-        "categories": categories,
+        "categories": [{"id": i, "name": name} for name, i in ids.items()],
     }
-    return json.dumps(content)
+    path.write_text(json.dumps(content))
 
 
-def choose_writer(path: str | Path) -> Callable[[Sequence[Detections]], str]:
-    writers = {".geojson": _geojson, ".csv": _csv, ".json": _coco}
-    if (suffix := Path(path).suffix.lower()) not in writers:
-        raise UserError(f"The output {path} must end in .geojson, .csv or .json (COCO).")
-    return writers[suffix]
+def _filled(row: Row) -> Row:
+    return {key: value for key, value in row.items() if value is not None}
 
 
-def write_detections(results: Detections | Sequence[Detections], path: str | Path) -> None:
-    text = choose_writer(path)(results if isinstance(results, Sequence) else [results])
-    write_file(path, text.encode(errors="backslashreplace"))  # File names need not be Unicode.
+_WRITERS = {
+    ".geojson": _geojson,
+    ".gpkg": write_geopackage,
+    ".kml": write_kml,
+    ".csv": _csv,
+    ".json": _coco,
+    ".html": write_review,
+}
+FORMATS = ".geojson, .gpkg, .kml, .csv, .json (COCO) or .html"
+
+
+def choose_writer(path: str | Path) -> Callable[[Path, list[str], list[Sheet], str], None]:
+    if (suffix := Path(path).suffix.lower()) not in _WRITERS:
+        raise UserError(f"The output {path} must end in {FORMATS}.")
+    return _WRITERS[suffix]
+
+
+def write_detections(
+    results: Detections | Sequence[Detections], path: str | Path, geometry: str = "box"
+) -> None:
+    """`geometry` is "box", "hull" or "point", for the formats that are maps."""
+    if geometry not in GEOMETRIES:
+        raise UserError(f"The geometry '{geometry}' is unknown. Use {', '.join(GEOMETRIES)}.")
+    write = choose_writer(path)
+    columns, sheets = tabulate(results if isinstance(results, Sequence) else [results])
+    with replacing(path) as partial:
+        write(partial, columns, sheets, geometry)

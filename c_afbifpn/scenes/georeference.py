@@ -44,6 +44,14 @@ def course(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(bearings), np.asarray(metres)
 
 
+def travel(places: np.ndarray, bearings: np.ndarray, metres: np.ndarray) -> np.ndarray:
+    """Where one arrives from (..., 2) longitudes and latitudes."""
+    lon, lat, _ = _ellipsoid().fwd(
+        *np.broadcast_arrays(*np.moveaxis(places, -1, 0), bearings, metres)
+    )
+    return np.stack([lon, lat], axis=-1)
+
+
 def plane_at(place: np.ndarray) -> str:
     """A CRS in metres around a longitude and latitude, with no antimeridian or pole to mind."""
     return f"+proj=aeqd +lon_0={place[0]:.2f} +lat_0={place[1]:.2f} +datum=WGS84"
@@ -56,12 +64,14 @@ class Georeference:
         to_map: takes (M, 2) pixel coordinates and (M,) heights to (M, 2) coordinates in `crs`.
         terrain: (K, 3) x, y and height of points on the ground, where heights move positions.
         water_height: the (M,) heights of the water at (M, 2) pixels, if more is known of it.
+        incidence: the (M,) degrees at (M, 2) pixels, where x runs along the radar's line of sight.
     """
 
     crs: Any
     to_map: Callable[[np.ndarray, np.ndarray], np.ndarray]
     terrain: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
     water_height: Mapping | None = None
+    incidence: Mapping | None = None
 
     def lowest_ground(self, pixels: np.ndarray) -> np.ndarray:
         """(M, 2) -> (M,) the lowest of the nearest points of `terrain`."""
@@ -88,6 +98,17 @@ class Georeference:
             with np.errstate(invalid="ignore"):
                 points[..., 0] = (points[..., 0] + 180) % 360 - 180
         return points
+
+    def find(self, places: np.ndarray, start: np.ndarray) -> np.ndarray:
+        """(M, 2) longitudes and latitudes -> pixels, by Newton's method from the pixel `start`."""
+        plane = plane_at(self.locate(start, heights=0))
+        goals, pixels = reproject(places, WGS84, plane), np.tile(start, (len(places), 1))
+        for _ in range(5):
+            around = pixels[:, None] + [[0, 0], [1, 0], [0, 1]]
+            near = self.locate(around, plane, self.heights(pixels)[:, None])
+            slopes = (near[:, 1:] - near[:, :1]).transpose(0, 2, 1)
+            pixels = pixels + np.linalg.solve(slopes, (goals - near[:, 0])[..., None])[..., 0]
+        return pixels
 
     def pixel_metres(self, x: float, y: float) -> np.ndarray:
         """(2,) the ground that a pixel spans at this place, along x and y."""
@@ -169,6 +190,7 @@ def from_control_points(
     basis = np.column_stack([(pixels - pixels.mean(0)) / np.ptp(pixels), np.ones(len(pixels))])
     along = np.linalg.lstsq(basis, ground)[0][0]
     along /= max(float(np.hypot(*along)), 1e-9)
+    incidence = None if incidences is None else _along_x(pixels, incidences[keep])
     if heights is not None and (heights := heights[keep]).any():
         leans = (
             _fitted_lean(basis, ground @ along, heights)
@@ -177,14 +199,19 @@ def from_control_points(
         )
     if heights is None or leans is None:
         spline = _spline(pixels, ground)
-        return Georeference(plane, lambda at, _: spline(at))
+        return Georeference(plane, lambda at, _: spline(at), incidence=incidence)
     at_sea = _spline(pixels, ground - (heights * leans)[:, None] * along)
-    lean = np.polynomial.Polynomial.fit(pixels[:, 0], leans, min(len(set(pixels[:, 0])) - 1, 3))
+    lean = _along_x(pixels, leans)
 
     def to_map(at: np.ndarray, up: np.ndarray) -> np.ndarray:
-        return at_sea(at) + (up * lean(at[:, 0]))[:, None] * along
+        return at_sea(at) + (up * lean(at))[:, None] * along
 
-    return Georeference(plane, to_map, np.column_stack([pixels, heights]))
+    return Georeference(plane, to_map, np.column_stack([pixels, heights]), incidence=incidence)
+
+
+def _along_x(pixels: np.ndarray, values: np.ndarray) -> Mapping:
+    curve = np.polynomial.Polynomial.fit(pixels[:, 0], values, min(len(set(pixels[:, 0])) - 1, 3))
+    return lambda at: curve(at[:, 0])
 
 
 def _fitted_lean(basis: np.ndarray, ranges: np.ndarray, heights: np.ndarray) -> np.ndarray | None:

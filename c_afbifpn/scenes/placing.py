@@ -135,6 +135,13 @@ def _spanning(start: datetime, seconds: float, first: float, last: float) -> Tim
     return Timing(start - timedelta(seconds=first * step), step)
 
 
+def stated_time(text: str) -> Timing:
+    """The user's own, for a scene that tells none."""
+    if (time := _parse(text)) is None or not re.search(r"[T ]\d", text.strip(), re.I):
+        raise UserError(f"The time {text} cannot be read. Give it in UTC, as 2021-01-05T13:52:40.")
+    return Timing(time)
+
+
 def _parse(text: str) -> datetime | None:
     try:
         time = datetime.fromisoformat(text.strip().upper())

@@ -10,6 +10,7 @@ from numpy.polynomial import Polynomial, polynomial
 from .georeference import WGS84, Georeference, course, from_control_points
 
 EARTH_RADIUS, ALTITUDE = 6_371_000.0, 705_000.0
+ORBIT, SPEED, INCLINATION = EARTH_RADIUS + ALTITUDE, 7_590.0, 98.18
 # The incidence at the near edge, by the swath's width in km: IW, then EW.
 NEAR_INCIDENCE = {(235, 275): 30.6, (385, 435): 19.3}
 _AXES = np.array([6_378_137.0, 6_378_137.0, 6_356_752.314245])
@@ -67,7 +68,8 @@ class Annotation:
             guess = rough.locate(at, heights=heights)
             return solver.solve(line * self.line_seconds, sample * spacing, heights, guess)
 
-        return Georeference(WGS84, to_map, np.column_stack([pixels, self.grid[:, 4]]))
+        terrain = np.column_stack([pixels, self.grid[:, 4]])
+        return Georeference(WGS84, to_map, terrain, incidence=rough.incidence)
 
 
 @dataclass
@@ -119,11 +121,31 @@ def usual_incidences(pixels: np.ndarray, places: np.ndarray) -> np.ndarray | Non
     width = float(course(places[near], places[far])[1])
     for (least, most), degrees in NEAR_INCIDENCE.items():
         if least < width / 1000 < most:
-            orbit, angle = EARTH_RADIUS + ALTITUDE, np.radians(degrees)
-            arcs = angle - np.arcsin(np.sin(angle) * EARTH_RADIUS / orbit)
-            arcs += (pixels[:, 0] - pixels[near, 0]) / np.ptp(pixels[row, 0]) * width / EARTH_RADIUS
-            return np.degrees(np.arctan2(orbit * np.sin(arcs), orbit * np.cos(arcs) - EARTH_RADIUS))
+            across = (pixels[:, 0] - pixels[near, 0]) / np.ptp(pixels[row, 0]) * width
+            arcs = _arc(degrees) + across / EARTH_RADIUS
+            return np.degrees(np.arctan2(ORBIT * np.sin(arcs), ORBIT * np.cos(arcs) - EARTH_RADIUS))
     return None
+
+
+def shift_seconds(incidences: np.ndarray) -> np.ndarray:
+    """The metres of azimuth shift for each m/s on the ground along the line of sight.
+
+    That is slant range times sin(incidence), over the satellite's speed.
+    """
+    return ORBIT * np.sin(_arc(incidences)) / SPEED
+
+
+def usual_looks(latitudes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bearings of the line of sight on an ascending and on a descending pass."""
+    sines = np.cos(np.radians(INCLINATION)) / np.cos(np.radians(latitudes))
+    heading = np.degrees(np.arcsin(sines.clip(-1, 1)))
+    return 90 + heading, 270 - heading
+
+
+def _arc(incidences: np.ndarray | float) -> np.ndarray:
+    """The angle at the Earth's centre, from the satellite to what it sees at that incidence."""
+    angles = np.radians(incidences)
+    return angles - np.arcsin(np.sin(angles) * EARTH_RADIUS / ORBIT)
 
 
 def _number(element: ElementTree.Element, tag: str) -> float:

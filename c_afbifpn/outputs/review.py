@@ -1,0 +1,131 @@
+"""The review page: one HTML file with its pictures, its data and its script inside."""
+
+import base64
+import hashlib
+import io
+import json
+import math
+import warnings
+from importlib.resources import files
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..errors import InputWarning
+from ..scenes.georeference import WGS84, plane_at, reproject, travel
+from ..scenes.reopening import reopen, to_pixels
+from ..scenes.scene import Scene
+from ..scenes.sweep import sweep
+from .preview import shrink
+from .rows import GENERATOR, Row, Sheet
+from .shapes import map_shapes, pixel_shapes
+
+# Speckle takes about half a byte a pixel, so these keep a page of any size under 30 MB.
+OVERVIEW_PIXELS, CROP_PIXELS = 12_000_000, 24_000_000
+CROP_SIDES = (32, 192)
+_OPENING, _CLOSING = '<script type="application/json" id="data">', "</script>"
+
+
+def write_review(path: Path, columns: list[str], sheets: list[Sheet], _: str) -> None:
+    count = sum(len(sheet.ships) + len(sheet.missed) for sheet in sheets)
+    side = int(np.clip(math.isqrt(CROP_PIXELS // max(count, 1)), *CROP_SIDES))
+    scenes, features = [], []
+    for number, sheet in enumerate(sheets):
+        with reopen(sheet.found) as scene:
+            view, marks = _view(sheet, scene, side, OVERVIEW_PIXELS / len(sheets))
+        scenes.append(sheet.scene | view)
+        features += [mark | {"scene": number} for mark in marks]
+    if bare := [s["image"] for s in scenes if s["image"] and "picture" not in s]:
+        warnings.warn(
+            f"The page has no pictures of {bare[0]}{' and others' * (len(bare) > 1)}, which cannot "
+            "be opened from this folder.",
+            InputWarning,
+            stacklevel=3,
+        )
+    content = {"columns": columns, "scenes": scenes, "features": features}
+    # With no < in it, no name can end the element.
+    data = json.dumps(content, separators=(",", ":")).replace("<", "\\u003c")
+    page, style, script = (
+        (files(__package__) / f"page/review.{kind}").read_text("utf-8")
+        for kind in ("html", "css", "js")
+    )
+    page = page.format(
+        generator=GENERATOR,
+        policy=f"default-src 'none'; img-src data:; style-src {_pin(style)}; "
+        f"script-src {_pin(script)}",
+        style=style,
+        data=_OPENING + data + _CLOSING,
+        script=script,
+    )
+    path.write_bytes(page.encode())
+
+
+def read_review(path: Path) -> dict[str, Any]:
+    """The page's features and scenes. Decisions are in the browser, and not in the file."""
+    return json.loads(path.read_text("utf-8").partition(_OPENING)[2].partition(_CLOSING)[0])
+
+
+def _pin(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def _view(sheet: Sheet, scene: Scene | None, side: int, pixels: float) -> tuple[Row, list[Row]]:
+    """What the page needs of a scene, and of each of its ships."""
+    found, missed, place = sheet.found, sheet.found.missed, scene and scene.place
+    placed = found.centres is not None and not np.isnan(found.centres).any()
+    if placed and place and found.length_m is None and not np.isnan(found.boxes).any():
+        (found := found[:]).corners = place.locate(found.box_corners)
+    shapes = map_shapes(found, "hull") if placed else pixel_shapes(found)
+    shapes += map_shapes(missed, "point")
+    view: Row = {"name": PureWindowsPath(sheet.scene["image"]).name, "placed": placed}
+    places = np.vstack([part.numbers("centres") for part in (found, missed) if part is not None])
+    boxes = np.vstack([found.boxes, np.full((len(sheet.missed), 4), np.nan)])
+    if (boxless := np.isnan(boxes).any(1)).any():
+        if scene and place:
+            points = to_pixels(scene, places[boxless])
+        else:  # a plain map, in pixels of 10 m
+            points = reproject(places, WGS84, plane_at(places[0])) / [10, -10]
+            scene, boxless, view = None, boxless | True, view | {"metres": 10, "north": [0, -1]}
+        boxes[boxless] = np.tile(points, 2)
+    rows = sheet.ships + sheet.missed
+    marks = [
+        {"properties": row, "geometry": shape.__geo_interface__, "box": box}
+        for row, shape, box in zip(rows, shapes, boxes.round(1).tolist(), strict=True)
+    ]
+    if scene:
+        view |= _overview(scene, pixels)
+        _add_crops(marks, scene, boxes, side)
+    return view, marks
+
+
+def _overview(scene: Scene, pixels: float) -> Row:
+    size = np.array([scene.raster.width, scene.raster.height])
+    step = math.ceil(max(math.sqrt(size.prod() / pixels), size.max() / 8192))
+    view: Row = {"picture": _address(shrink(scene, step)), "size": size.tolist()}
+    if scene.pixel_metres is not None:
+        view["metres"] = float(scene.pixel_metres[0])
+    if scene.place:
+        ahead = travel(scene.place.locate(size / 2), np.zeros(1), np.full(1, 1000))
+        view["north"] = (to_pixels(scene, ahead)[0] - size / 2).tolist()
+    return view
+
+
+def _add_crops(marks: list[Row], scene: Scene, boxes: np.ndarray, side: int) -> None:
+    middles, size = (boxes[:, :2] + boxes[:, 2:]) / 2, (scene.raster.width, scene.raster.height)
+    reach = np.maximum(0.8 * (boxes[:, 2:] - boxes[:, :2]).max(1), 24)[:, None].round()
+    windows = np.hstack([middles.round() - reach, middles.round() + reach]).astype(int)
+    windows = windows.clip(0, np.tile(size, 2))
+    order = [i for i in windows[:, 1].argsort() if (windows[i, 2:] > windows[i, :2]).all()]
+    for i, raw in zip(order, sweep(scene.raster, windows[order].tolist()), strict=True):
+        pixels = scene.scalings[0].apply(scene.raster.without_white_fill(raw))
+        marks[i] |= {"crop": _address(pixels, side), "window": windows[i].tolist()}
+
+
+def _address(pixels: np.ndarray, side: int | None = None) -> str:
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    if side:
+        picture.thumbnail((side, side))
+    picture.save(file := io.BytesIO(), "JPEG", quality=75, optimize=True)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
