@@ -30,10 +30,11 @@ class Header:
     columns: dict[str, int]
 
 
-def connect() -> Any:
+def connect(scratch: str = "") -> Any:
+    """What outgrows its memory goes into the folder `scratch`."""
     import duckdb  # Only here, because it slows the start of every command.
 
-    settings = {"threads": min(cores(), 8), "memory_limit": "700MB", "temp_directory": ""}
+    settings = {"threads": min(cores(), 8), "memory_limit": "600MB", "temp_directory": scratch}
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     database = duckdb.connect(config=settings | offline)
     database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")

@@ -107,7 +107,7 @@ def read_ais(files: Sequence[Path], windows: Sequence[Window]) -> list[Reports]:
 
     With no windows, it only looks at the start of each file.
     """
-    with tables.connect() as database, tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, tables.connect(scratch) as database:
         _prepare(database, windows)
         for path in files:
             try:
@@ -138,6 +138,8 @@ def read_ais(files: Sequence[Path], windows: Sequence[Window]) -> list[Reports]:
 
 def _prepare(database: Any, windows: Sequence[Window]) -> None:
     """A window is listed under each half hour that it meets, so that the join is by a hash."""
+    # The planner takes a text file for a few rows, and would hold all of it in memory.
+    database.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
     database.execute(
         f"""CREATE TABLE windows AS SELECT pass - 1 AS pass, w[1] AS first, w[2] AS last,
             w[3] AS west, w[4] AS width, w[5] AS south, w[6] AS north,

@@ -11,10 +11,11 @@ from scipy.spatial import KDTree
 from ..scenes.sentinel1 import shift_seconds, usual_looks
 from .tracks import States, Tracks, norm, to_places, to_space, towards
 
-# The first three were chosen on the validation half of `benchmarks.matching`.
 PLACE_M = 30.0  # the error of a radar's and a receiver's position together
 TAILS = 4.0  # degrees of freedom of Student's t, which the errors follow
 STRANGERS = 1e-7  # ships with no AIS in a square metre
+STEADY = 0.15  # Half the ships hold their course, and stray this much of what the others do.
+DOUBT = -1.0  # log odds, over which a ship that is left over may still be the one seen
 ANTENNA = 0.2  # of its length, that a ship's antenna lies from its middle
 LENGTH_ERROR, WRONG_LENGTHS = 0.3, 0.05  # in the logarithm; the share that tell nothing
 LENGTH_SPREAD = 3.0  # of the logarithms of all ships' lengths, as a width
@@ -43,12 +44,16 @@ class Sightings:
 
 @dataclass
 class Pairs:
-    """Positions among the sightings and among the tracks, and the geometry that fitted best."""
+    """Positions among the sightings and among the tracks, and the geometry that fitted best.
+
+    `strangers` are the sightings that are left over, and that no track which is can account for.
+    """
 
     sightings: np.ndarray
     ships: np.ndarray
     distances: np.ndarray
     ages: np.ndarray
+    strangers: np.ndarray
     geometry: int
 
 
@@ -59,15 +64,22 @@ def assign(seen: Sightings, tracks: Tracks) -> Pairs:
     lengths, points = tracks.ships.lengths[ships], to_space(near.places)
     fits = _length_odds(near.lengths, lengths)
     hulls = np.nan_to_num(np.where(np.isnan(lengths), near.lengths, lengths), nan=100)
-    outcomes = []
+    floor = PLACE_M**2 + (ANTENNA * hulls) ** 2
+    floor += (np.isnan(near.looks) * GUESSED_SECONDS * norm(states.velocities)) ** 2
+    sways, outcomes = _seconds(near) * states.speed_errors, []
     for geometry in range(3 if np.isnan(seen.looks).any() else 1):
-        drawn, along, sways = as_drawn(states, near, geometry)
-        spreads = PLACE_M**2 + (ANTENNA * hulls) ** 2 + states.errors**2
-        spreads += (np.isnan(near.looks) * GUESSED_SECONDS * norm(states.velocities)) ** 2
-        odds = fits + _place_odds(points - drawn, along, spreads, spreads + sways**2)
+        drawn, along, shift_errors = as_drawn(states, near, geometry)
+        kinds = []
+        for share in (STEADY, 1):
+            across = floor + (share * states.errors) ** 2
+            ahead = across + shift_errors**2 + (share * sways) ** 2
+            kinds.append(_place_odds(points - drawn, along, across, ahead))
+        odds = fits + np.logaddexp(*kinds) - np.log(2)
         chosen = _best(rows, ships, odds, (len(seen), len(tracks)))
-        distances = norm(points - drawn)[chosen]
-        pairs = Pairs(rows[chosen], ships[chosen], distances, states.ages[chosen], geometry)
+        doubts = rows[(odds > DOUBT) & ~np.isin(ships, ships[chosen])]
+        strangers = np.setdiff1d(np.arange(len(seen)), np.append(rows[chosen], doubts))
+        distances, ages = norm(points - drawn)[chosen], states.ages[chosen]
+        pairs = Pairs(rows[chosen], ships[chosen], distances, ages, strangers, geometry)
         outcomes.append((odds[chosen].sum(), pairs))
     return max(outcomes, key=lambda outcome: outcome[0])[1]
 
@@ -82,12 +94,14 @@ def as_drawn(
     places, guessed = to_places(states.points), np.isnan(near.looks)
     guesses = (np.full(len(near), 90.0), *usual_looks(places[:, 1]))[geometry]
     looks = np.where(guessed, guesses, near.looks)
-    seconds = shift_seconds(np.nan_to_num(near.incidences, nan=USUAL_INCIDENCE))
-    shifts = -seconds * (states.velocities * towards(places, looks)).sum(1)
-    share = np.where(guessed, GUESSED_SHIFT_ERROR, SHIFT_ERROR)
-    sways = np.hypot(share * shifts, seconds * states.speed_errors)
+    shifts = -_seconds(near) * (states.velocities * towards(places, looks)).sum(1)
+    errors = shifts * np.where(guessed, GUESSED_SHIFT_ERROR, SHIFT_ERROR)
     along = towards(places, looks - 90)
-    return states.points + along * (shifts * (~guessed | (geometry > 0)))[:, None], along, sways
+    return states.points + along * (shifts * (~guessed | (geometry > 0)))[:, None], along, errors
+
+
+def _seconds(near: Sightings) -> np.ndarray:
+    return shift_seconds(np.nan_to_num(near.incidences, nan=USUAL_INCIDENCE))
 
 
 def _candidates(seen: Sightings, tracks: Tracks) -> tuple[np.ndarray, np.ndarray]:

@@ -174,8 +174,8 @@ def _match_pass(one: _Pass, reports: Reports) -> None:
     found.status[rows], found.mmsi[rows], found.ais_name[rows] = "matched", ships.mmsi, ships.names
     found.ais_length_m[rows], found.ais_age_s[rows] = ships.lengths, pairs.ages
     found.ais_distance_m[rows] = pairs.distances
-    alone = np.setdiff1d(np.arange(len(one.seen)), pairs.sightings)
-    found.status[one.rows[alone[covered(one.seen[alone], reports)]]] = "unmatched"
+    silent = pairs.strangers[covered(one.seen[pairs.strangers], reports)]
+    found.status[one.rows[silent]] = "unmatched"
     missed = _missed(one, tracks, pairs)
     found.missed = missed if found.missed is None else Detections.join([found.missed, missed])
 

@@ -15,7 +15,7 @@ STILL = 0.25  # m/s, under which a speed is noise
 UNKNOWN_SPEED = 3.0  # m/s
 # After a minute with no report, a ship's velocity has strayed by this many m/s, and by this share
 # of its speed. Chosen on the validation half of `benchmarks.matching`.
-DRIFT, TURNING = 0.02, 0.1
+DRIFT, TURNING = 0.01, 0.15
 
 
 def to_space(places: np.ndarray) -> np.ndarray:

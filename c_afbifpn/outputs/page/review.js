@@ -233,6 +233,7 @@ function drawMap() {
     }
     for (const ship of inSight) drawShip(ship, inSight.length > 1000 ? 1.5 : 4);
     drawCompass(height);
+    map.toggleAttribute("data-drawn", !picture || pictures.get(picture).complete);
   });
 }
 
