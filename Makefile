@@ -6,7 +6,7 @@ LIGHT_PYTHON := python3.15
 # Packages in the user's home must not shadow the environment's.
 export PYTHONNOUSERSITE := 1
 
-.PHONY: env demo test test-light lint bench bench-networks bench-scenes
+.PHONY: env demo test test-light lint bench bench-networks bench-scenes bench-matching
 
 env: $(ENV)/.installed
 
@@ -34,7 +34,7 @@ lint: env
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: bench-networks bench-scenes
+bench: bench-networks bench-scenes bench-matching
 
 bench-networks: env
 	$(PYTHON) -m benchmarks.networks
@@ -44,6 +44,11 @@ bench-networks: env
 bench-scenes: .peers/.installed
 	.peers/bin/python -m benchmarks.scene_speed
 	$(PYTHON) -m benchmarks.ship_accuracy
+
+# Needs OpenSARShip, the AIS samples and Chromium.
+bench-matching: env
+	$(PYTHON) -m benchmarks.matching
+	$(PYTHON) -m benchmarks.matching_speed
 
 # Without their dependencies, which would replace the environment's OpenCV.
 .peers/.installed: $(ENV)/.installed

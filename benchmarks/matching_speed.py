@@ -102,7 +102,9 @@ def matching_rows(folder: Path, names: list[str]) -> Iterator[list[str]]:
         yield [f"match, {name}", f"{ais.stat().st_size / 1e6:.0f}", *figures]
 
 
-def page_row(folder: Path, count: int = 5_000, size: tuple[int, int] = (25_000, 16_700)) -> list[str]:
+def page_row(
+    folder: Path, count: int = 5_000, size: tuple[int, int] = (25_000, 16_700)
+) -> list[str]:
     """Ships of up to 56 pixels, on a scene the size of an IW product."""
     sea, boxes = draw_sea(1670, 2500, 60, np.random.default_rng(0))
     place = {"crs": "EPSG:32631", "transform": from_origin(380_000, 6_200_000, 10, 10)}

@@ -37,25 +37,25 @@ _NEEDED = ("mmsi", "time", "lon", "lat")
 _NUMBERS = ("mmsi", "lon", "lat", "sog", "cog", "length")
 # NOAA's older files hold speeds and courses as signed numbers, so the upper halves are negative.
 # Numbers that start with 00, 111, 97 and 99 are base stations, aircraft, beacons and buoys.
-_KEEP = f"""
+_KEEP = """
     INSERT INTO reports SELECT pass, mmsi::INTEGER, arg_min(
-        {{time: time, lon: lon, lat: lat, sog: sog, cog: cog}}, abs(time - (first + last) / 2)
+        {time: time, lon: lon, lat: lat, sog: sog, cog: cog}, abs(time - (first + last) / 2)
     ), max(name), max(length)
     FROM (
-        SELECT mmsi, time, lon, lat,
+        SELECT * REPLACE (
             if(sog < 0, sog + 102.4, sog) AS sog, if(cog < 0, cog + 409.6, cog) AS cog,
             if(upper(trim(name, ' @')) NOT IN ('', 'UNKNOWN'), trim(name, ' @'), NULL) AS name,
-            if(length > 0 AND length <= 500, length, NULL) AS length, kind
-        FROM source
-    ) JOIN windows ON floor(time / {REACH_S}) = slot
-    WHERE time BETWEEN first - {REACH_S} AND last + {REACH_S}
-        AND lat BETWEEN south AND north AND lon BETWEEN -180 AND 180 AND (lon != 0 OR lat != 0)
+            if(length > 0 AND length <= 500, length, NULL) AS length)
+        FROM (
+            SELECT try_cast(COLUMNS('^(mmsi|lon|lat|sog|cog|length)$') AS DOUBLE),
+                * EXCLUDE (mmsi, lon, lat, sog, cog, length)
+            FROM timely('source')))
+    WHERE lat BETWEEN south AND north AND lon BETWEEN -180 AND 180 AND (lon != 0 OR lat != 0)
         AND (lon - west + 720) % 360 <= width
         AND (mmsi BETWEEN 1 AND 1999999 OR mmsi BETWEEN 8000000 AND 110999999
             OR mmsi BETWEEN 112000000 AND 969999999 OR mmsi BETWEEN 980000000 AND 989999999)
         AND NOT regexp_matches(coalesce(kind, ''), 'base|aton|sar|search|beacon|overboard', 'i')
-    GROUP BY pass, mmsi,
-        if(time BETWEEN first - 120 AND last + 120, floor(time / 10) * 10, floor(time / 120) * 120)
+    GROUP BY pass, mmsi, step
 """
 _FETCH = """
     SELECT pass, mmsi, report.time, report.lon, report.lat,
@@ -137,16 +137,27 @@ def read_ais(files: Sequence[Path], windows: Sequence[Window]) -> list[Reports]:
 
 
 def _prepare(database: Any, windows: Sequence[Window]) -> None:
-    """A window is listed under each half hour that it meets, so that the join is by a hash."""
-    # The planner takes a text file for a few rows, and would hold all of it in memory.
-    database.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+    """A window is listed under each half hour that it meets, so that the join is by a hash.
+
+    `timely` gives a table's rows in the windows' times, each with a `step` to keep one report of.
+    """
+    # The planner takes a text file for a few rows. It would hold all of it in memory, and parse
+    # every field before it drops the other hours.
+    database.execute("SET disabled_optimizers = 'join_order,build_side_probe_side,filter_pushdown'")
     database.execute(
         f"""CREATE TABLE windows AS SELECT pass - 1 AS pass, w[1] AS first, w[2] AS last,
             w[3] AS west, w[4] AS width, w[5] AS south, w[6] AS north,
             unnest(range(floor(w[1] / {REACH_S})::BIGINT - 1, floor(w[2] / {REACH_S})::BIGINT + 2))
-            AS slot, {REACH_S} AS span
+            AS slot
         FROM unnest(?::DOUBLE[][]) WITH ORDINALITY AS given(w, pass)""",
         [[list(map(float, astuple(window))) for window in windows]],
+    )
+    database.execute(
+        f"""CREATE MACRO timely(rows_) AS TABLE
+        SELECT *, if(time BETWEEN first - 120 AND last + 120, floor(time / 10) * 10,
+            floor(time / 120) * 120) AS step
+        FROM query_table(rows_) JOIN windows ON floor(time / {REACH_S}) = slot
+        WHERE time BETWEEN first - {REACH_S} AND last + {REACH_S}"""
     )
     database.execute(
         """CREATE TABLE reports (
@@ -205,7 +216,7 @@ def _load(database: Any, name: str, path: Path, head: Path, scratch: Path) -> No
         lines = [line or "" for (line,) in database.sql(query).fetchall()]
         if nmea.is_nmea(lines):
             decoded = scratch / "decoded.csv"
-            nmea.decode(database, name, _read(path, ["line"], "\x1f", ""), lines, decoded)
+            nmea.decode(database, name, _read(path, ["line"], "\x1f", ""), lines, REACH_S, decoded)
             source = _select({column: column for column in nmea.COLUMNS}, "time::DOUBLE", name)
             source += f" FROM {_read(decoded, nmea.COLUMNS)}"
         else:
@@ -273,7 +284,7 @@ def _from_parquet(database: Any, name: str, path: Path) -> str:
 
 def _select(columns: dict[str, str], time: str, name: str) -> str:
     """SQL for the columns of `source`. A report whose time cannot be read stops the query."""
-    numbers = [f"try_cast({columns.get(c, 'NULL')} AS DOUBLE) AS {c}" for c in _NUMBERS]
+    numbers = [f"{columns.get(c, 'NULL')} AS {c}" for c in _NUMBERS]
     texts = [f"{columns.get(c, 'NULL')}::VARCHAR AS {c}" for c in ("name", "kind")]
     before, after = map(tables.literal, str(tables.bad_time(name, "\0")).split("\0"))
     stated, (early, late) = f"{columns['time']}::VARCHAR", tables.YEARS

@@ -25,8 +25,10 @@ def is_nmea(lines: list[str]) -> bool:
     return any(re.search(_SENTENCE, line) for line in lines)
 
 
-def decode(database: Any, name: str, table: str, sample: list[str], output: Path) -> None:
-    """Writes, as `COLUMNS` with no header, the reports of `table` in the times of `windows`."""
+def decode(
+    database: Any, name: str, table: str, sample: list[str], reach: float, output: Path
+) -> None:
+    """Writes, as `COLUMNS` with no header, the reports of `table` near the times of `windows`."""
     stamps = {p: [m[1] for line in sample if (m := re.search(p, line))] for p in _STAMPS}
     pattern = max(stamps, key=lambda p: len(stamps[p]))
     if not stamps[pattern]:
@@ -35,22 +37,28 @@ def decode(database: Any, name: str, table: str, sample: list[str], output: Path
             "tag blocks."
         )
     time = tables.seconds(f"regexp_extract(line, '{pattern}', 1)", stamps[pattern], name)
-    spans = database.sql("SELECT DISTINCT slot * span, (slot + 1) * span FROM windows").fetchall()
-    wanted = " OR ".join([f"time BETWEEN {a} AND {b}" for a, b in spans] or ["false"])
-    # Later parts of a message often have no time of their own.
+    spans = database.sql("SELECT DISTINCT first, last FROM windows").fetchall()
+    wanted = " OR ".join(
+        ["false", *(f"time BETWEEN {a - reach} AND {b + reach}" for a, b in spans)]
+    )
+    # Decoding is slow, so it gets one message a step for each type and MMSI, which are the first
+    # seven characters. Later parts of a message often have no time, and must stay in their order.
     lines = database.execute(
-        f"""SELECT time, regexp_extract(line, '{_SENTENCE}')
-        FROM (SELECT line, {time} AS time FROM {table})
-        WHERE {wanted} OR (time IS NULL AND regexp_matches(line, 'VD[MO],\\d,[2-9]'))"""
+        f"""CREATE OR REPLACE TABLE lines AS
+            SELECT time, regexp_extract(line, '{_SENTENCE}') AS text
+            FROM (SELECT line, {time} AS time FROM {table})
+            WHERE {wanted} OR (time IS NULL AND regexp_matches(line, 'VD[MO],\\d,[2-9]'));
+        CREATE OR REPLACE VIEW numbered AS SELECT rowid AS number, * FROM lines;
+        SELECT time, text FROM numbered WHERE text[8] != '1' OR number IN (
+            SELECT min(number) FROM timely('numbered') GROUP BY step, split_part(text, ',', 6)[:7]
+        ) ORDER BY number"""
     )
     rows, names, lengths = [], {}, {}
     for seconds, kind, message in _messages(lines):
         if kind in _PARTICULARS:
             if shipname := getattr(message, "shipname", None):
                 names[message.mmsi] = shipname
-            if length := (getattr(message, "to_bow", 0) or 0) + (
-                getattr(message, "to_stern", 0) or 0
-            ):
+            if length := sum(getattr(message, end, 0) or 0 for end in ("to_bow", "to_stern")):
                 lengths[message.mmsi] = length
         if kind in _POSITIONS and seconds is not None:
             speed = None if (kind, message.speed) == (27, _UNKNOWN_KNOTS) else message.speed

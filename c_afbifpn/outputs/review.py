@@ -22,8 +22,8 @@ from .preview import shrink
 from .rows import GENERATOR, Row, Sheet
 from .shapes import map_shapes, pixel_shapes
 
-# Speckle takes about half a byte a pixel, so these keep a page of any size under 30 MB.
-OVERVIEW_PIXELS, CROP_PIXELS = 12_000_000, 24_000_000
+# Speckle takes about half a byte a pixel, so these keep 5,000 ships under 30 MB.
+OVERVIEW_PIXELS, CROP_PIXELS = 10_000_000, 20_000_000
 CROP_SIDES = (32, 192)
 _OPENING, _CLOSING = '<script type="application/json" id="data">', "</script>"
 

@@ -43,7 +43,7 @@ def test_a_file_name_does_not_become_a_formula(folder):
 def test_no_ships_give_valid_files(folder):
     for name in ("out.geojson", "out.csv", "out.json"):
         command("detect", "scenes/a.tif", "--output", name, "--threshold", 1, "--preview")
-    assert read_json("out.geojson") == {"type": "FeatureCollection", "features": []}
+    assert read_json("out.geojson")["features"] == []
     assert rows("out.csv") == read_json("out.json")["annotations"] == []
 
 

@@ -34,11 +34,8 @@ def test_detect_loads_no_pytorch_and_keeps_no_telemetry_record(sea, tmp_path):
     loaded = {
         line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()
     }
-    assert (done.returncode, "openvino" in loaded, loaded & {"torch", "detectron2"}) == (
-        0,
-        True,
-        set(),
-    )
+    assert (done.returncode, "openvino" in loaded) == (0, True)
+    assert not loaded & {"torch", "detectron2", "duckdb", "pyais", "pyogrio", "scipy"}
     assert not (home / "intel").exists()  # where OpenVINO puts the id that it reports under
 
 

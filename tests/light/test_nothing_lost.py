@@ -7,6 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
+import pyogrio
 import pytest
 import rasterio.shutil
 from PIL import Image
@@ -30,6 +31,9 @@ def scene(sea, tmp_path):
         ("out.json", lambda text: text.replace('"score"', '"drawn"', 1)),
         ("out.json", lambda _: json.dumps({"info": {}, "images": [{"id": 1}], "annotations": []})),
         ("out.json", lambda _: "[1"),
+        ("out.kml", lambda text: text.replace('"class"', '"note"', 1)),
+        ("out.kml", lambda _: "<kml/>"),
+        ("out.html", lambda _: "<p>My notes"),
     ],
 )
 def test_only_our_own_output_is_replaced(name, edit, scene, tmp_path):
@@ -39,6 +43,14 @@ def test_only_our_own_output_is_replaced(name, edit, scene, tmp_path):
     with pytest.raises(SystemExit, match="is not as `detect` wrote it"):
         command("detect", scene, "--output", output)
     assert output.read_text() == text
+
+
+def test_a_geopackage_with_another_layer_is_kept(scene, tmp_path):
+    for _ in range(2):
+        command("detect", scene, "--output", output := tmp_path / "out.gpkg")
+    pyogrio.raw.write(output, None, [np.ones(1)], ["note"], layer="mine")
+    with pytest.raises(SystemExit, match="is not as `detect` wrote it"):
+        command("detect", scene, "--output", output)
 
 
 def test_a_rerun_notices_a_vrts_source_and_a_side_file(scene, sea, tmp_path, capsys):
@@ -103,6 +115,8 @@ def test_a_url_is_read_in_windows_and_keeps_its_secrets(server, tmp_path):
     assert "refused.tif could not be read" in done.stderr
     assert read_json(folder / "a.json")["annotations"]
     assert 0 < sum(sent) < 0.5
+    command("detect", urls[0], "--area", "3,54.12,3.05,54.15", "--output", folder / "a.html")
+    assert "data:image/jpeg" in (folder / "a.html").read_text()
     written = [f"{path} {path.read_text()}" for path in folder.rglob("*") if path.is_file()]
     assert "SECRET" not in " ".join([done.stdout, done.stderr, *written])
 

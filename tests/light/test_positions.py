@@ -15,9 +15,13 @@ from rasterio.rpc import RPC
 from rasterio.transform import Affine
 
 from c_afbifpn.errors import UserError
+from c_afbifpn.inference import Detections
+from c_afbifpn.inference.measuring import measure
+from c_afbifpn.maritime.assigning import Sightings, as_drawn
+from c_afbifpn.maritime.tracks import States, to_places, to_space, towards
 from c_afbifpn.maritime.water import water_heights
 from c_afbifpn.scenes.georeference import course, from_control_points, reproject
-from c_afbifpn.scenes.scene import open_scene
+from c_afbifpn.scenes.scene import Scene, open_scene
 from c_afbifpn.scenes.sentinel1 import Annotation, usual_incidences
 
 from ..support import UTM, write_raster
@@ -76,6 +80,32 @@ def test_a_pixel_lies_where_the_orbit_puts_it(height, annotation):
         )
     grid = product.grid
     assert course(place.locate(grid[:, :2] + 0.5, heights=grid[:, 4]), grid[:, 2:4])[1].max() < 20
+
+
+def test_a_moving_ship_is_expected_where_the_orbit_draws_it(annotation):
+    """A radar puts a ship where its range stops changing, whoever's motion makes it so."""
+    product, lon_lat = Annotation(annotation.read_bytes()), pyproj.Geod(ellps="WGS84")
+    place, pixel = product.georeference(*product.size), product.size * [0.7, 0.4]
+    ship, seen = place.locate(pixel, heights=0), (pixel[1] - 0.5) * product.line_seconds
+    states = product.tree.findall(".//orbit")
+    times = [(datetime.fromisoformat(s.findtext("time")) - product.start) for s in states]
+    positions = [[float(v.text) for v in s.find("position")] for s in states]
+    orbit = np.polyfit([t.total_seconds() - seen for t in times], positions, 5)
+    moments = np.linspace(-0.2, 0.2, 801)
+    lon, lat, _ = lon_lat.fwd(*np.broadcast_arrays(*ship, 60, 8 * moments))
+    path = pyproj.Transformer.from_crs(4979, 4978).transform(lat, lon, 0 * lat)
+    ranges = np.linalg.norm([np.polyval(a, moments) for a in orbit.T] - np.array(path), axis=0)
+    drawn = pixel + np.array([0, moments[ranges.argmin()] / product.line_seconds])
+
+    boxes = np.tile(drawn, 2)[None] + [-5, -5, 5, 5]
+    found = Detections.blank(1, boxes=boxes, width=product.size[0], height=product.size[1])
+    place.water_height = lambda at: np.zeros(len(at))
+    found = measure(found, Scene("a", [], "", "", None, place))
+    seen_as = Sightings(found.centres, *np.zeros((2, 1)), found.look_deg, found.incidence_deg)
+    state = States(to_space(ship[None]), 8 * towards(ship[None], 60), *np.zeros((3, 1)))
+    assert course(found.centres, ship[None])[1] > 300
+    assert course(to_places(as_drawn(state, seen_as, 0)[0]), found.centres)[1] < 15
+    assert place.find(ship[None], product.size / 2) == pytest.approx(pixel[None], abs=0.01)
 
 
 def test_the_grid_alone_is_right_at_sea_level_along_its_rows(annotation):

@@ -6,7 +6,7 @@ const COLOURS = {
 };
 const MEANINGS = {
   unmatched: "No AIS, though others nearby were heard",
-  unknown: "No AIS data for this time and place",
+  unknown: "The AIS data cannot tell",
   fixed: "In one place for over a month, with no AIS",
 };
 const CARD = 136, CROP = 120; // pixels, as in the style sheet
@@ -19,9 +19,8 @@ let shown = [], selected = null, scene = 0;
 
 const repeats = new Map();
 for (const ship of ships) {
-  const { id, time, lon, lat } = ship.properties;
-  // A user's own ids may repeat in other tables.
-  const key = `c-afbifpn ${id} ${scenes[ship.scene].name || [lon, lat, time]} ${lat?.toFixed(0)}`;
+  // A user's own ids may repeat, in this table and in others.
+  const key = `c-afbifpn ${ship.properties.id} ${scenes[ship.scene].name} ${ship.properties.time}`;
   repeats.set(key, (repeats.get(key) ?? 0) + 1);
   ship.key = `${key} ${repeats.get(key)}`;
 }
