@@ -39,6 +39,10 @@ class ConvNorm(nn.Conv2d):
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """The linear part: (N, C, H, W) -> (N, C', H', W')."""
+        odd = self.dilation[0] > 1 and (self.in_channels % 16 or self.out_channels % 16)
+        if odd and x.is_cpu and torch.is_autocast_enabled("cpu") and torch.is_grad_enabled():
+            with torch.autocast("cpu", enabled=False):  # oneDNN's bfloat16 gradient is wrong here.
+                return self.convolve(x.float(), weight, bias)
         return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -49,6 +53,13 @@ class ConvNorm(nn.Conv2d):
             return norm(self.convolve(x, self.weight, None))
         if torch.jit.is_tracing():
             return self._affine(x, fold=True)
+        if x.is_cuda and not norm.training:
+            # There the six launches that fold a norm take longer than one pass over the map.
+            y, statistics = (
+                self.convolve(x, self.weight, None),
+                (norm.running_mean, norm.running_var),
+            )
+            return F.batch_norm(y, *statistics, norm.weight, norm.bias, eps=norm.eps)
         rows, columns = (-(-x.shape[2 + i] // self.stride[i]) for i in range(2))
         cells = len(x) * rows * columns
         # A single cell has no variance, so there even a batch norm in training uses its averages.

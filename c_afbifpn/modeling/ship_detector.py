@@ -10,11 +10,10 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
 from .ship_finder import Finder, suppress
-from .ship_refiner import Refiner
+from .ship_refiner import GREY_UNIT, Refiner
 
-GREY_UNIT = 64.0
 CROP_BATCH = 4
-TRAINING_CANDIDATES = 40  # in each image
+TRAINING_CANDIDATES = 48  # in each image
 
 
 @META_ARCH_REGISTRY.register()
@@ -64,12 +63,11 @@ class ShipDetector(nn.Module):
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
         greys = [item["image"][:1].to(self.device).float() for item in batched_inputs]
         batch = ImageList.from_tensors(greys, self.backbone.size_divisibility)
-        images = batch.tensor / GREY_UNIT
+        images = batch.tensor
         output = self.find(images)
         if self.training:
-            return self._losses(
-                images, output, [x["instances"].to(self.device) for x in batched_inputs]
-            )
+            targets = [_with_hulls(x["instances"]).to(self.device) for x in batched_inputs]
+            return self._losses(images, output, targets)
         results, floor = [], images.new_tensor(self.test_score_thresh)
         for i, (item, size) in enumerate(zip(batched_inputs, batch.image_sizes, strict=True)):
             boxes, scores, classes, hulls = self.measure(
@@ -83,8 +81,8 @@ class ShipDetector(nn.Module):
         return results
 
     def find(self, images: Tensor) -> Tensor:
-        """(N, 1, H, W) greys in `GREY_UNIT`, padded with zeros -> the first stage's map."""
-        return self.finder(self.backbone(images)[self.level])
+        """(N, 1, H, W) greys, padded with zeros -> the first stage's map."""
+        return self.finder(self.backbone(images / GREY_UNIT)[self.level])
 
     def measure(self, image: Tensor, output: Tensor, min_score: Tensor) -> tuple[Tensor, ...]:
         """One image and its map -> boxes, scores, classes and hulls, best first.
@@ -109,9 +107,17 @@ class ShipDetector(nn.Module):
     ) -> dict[str, Tensor]:
         with torch.autocast(self.device.type, enabled=False):
             losses = self.finder.losses(output, targets)
-            found = [
-                self.finder.candidates(one[None], self.candidate_score / 2, TRAINING_CANDIDATES)
-                for one in output.detach()
-            ]
+            found = self.finder.batch_candidates(
+                output.detach(), self.candidate_score / 2, TRAINING_CANDIDATES
+            )
         crops = self.crops_per_image * len(images)
         return losses | self.refiner.losses(images, found, targets, crops)
+
+
+def _with_hulls(target: Instances) -> Instances:
+    """Detectron2's own loader gives boxes alone, from which no hull is learnt."""
+    fields = target.get_fields()
+    if not target.has("gt_hulls"):
+        none = torch.zeros_like(target.gt_boxes.tensor)
+        fields = {"gt_hulls": none, "gt_pasted": none[:, 0].bool(), **fields}
+    return Instances((0, 0), **fields)

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import c_afbifpn
-from benchmarks.literal import literal_model
+from benchmarks.literal import literal_model, with_stock_heads
 from benchmarks.networks import STOCK, make_batch
 from c_afbifpn.config_file import load_config
 from c_afbifpn.config_text import CONFIGS
@@ -134,7 +134,7 @@ def test_whole_model_equals_its_literal_form(name):
     for key, parameter in model.named_parameters():
         if "offset" in key or "subnet" in key:  # At their start, these pass next to nothing.
             parameter.data.normal_(0, 0.1)
-    for network in (literal_model(cfg, model), model):
+    for network in (literal_model(build_model(with_stock_heads(cfg)), model), model):
         losses = backward(network, batch)
         gradients = {k: p.grad for k, p in network.named_parameters() if p.requires_grad}
         with torch.no_grad():
@@ -162,6 +162,15 @@ def test_the_level_head_equals_the_stock_one_and_keeps_no_count():
         torch.testing.assert_close(*results)
     ours(maps[:1])  # as another thread would have, part of the way through its levels
     torch.testing.assert_close(ours(maps), stock(maps))
+
+
+def test_retinanets_head_takes_group_norm():
+    cfg = small_config(RETINAGATE, "MODEL.RETINANET.NORM", "GN", "MODEL.RESNETS.NORM", "BN")
+    model = build_detector(cfg)
+    kinds = [type(layer).__name__ for layer in model.head.bbox_subnet]
+    assert kinds == ["Conv2d", "GroupNorm", "ReLU"] * cfg.MODEL.RETINANET.NUM_CONVS
+    backward(model, make_batch(cfg, 75, 101, 2))
+    assert_all_learn(model.head)
 
 
 @given(st.integers(0, 99), st.integers(1, 3), st.lists(st.integers(0, 6), min_size=2, max_size=2))
