@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyais
@@ -65,7 +66,7 @@ def write_day(path: Path, ships: list[dict[str, str]]) -> None:
     day = path.with_suffix(".csv")
     if path.suffix == ".nmea":
         keys = {"mmsi": "MMSI", "lon": "Longitude", "lat": "Latitude", "speed": "SOG"}
-        fields = ({k: float(s[c] or 0) for k, c in keys.items()} for s in ships)
+        fields: Any = ({k: float(s[c] or 0) for k, c in keys.items()} for s in ships)
         encoded = (pyais.encode_dict(own | {"type": 1, "mmsi": int(own["mmsi"])}) for own in fields)
         with path.open("w") as file:
             for moment, lines in moments([f"{'':11}{parts[0]}\n" for parts in encoded]):

@@ -16,6 +16,7 @@ PLACE_AND_TIME = {
 }
 YEARS = (631_152_000, 4_102_444_800)  # 1990 and 2100, in seconds since 1970
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p")
+_OTHERS = ["%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d%H%M%S", "%Y-%m-%d %I:%M:%S %p", "%d %b %Y %X"]
 
 type Aliases = Mapping[str, Sequence[str]]
 
@@ -34,9 +35,15 @@ def connect(scratch: str = "") -> Any:
     """What outgrows its memory goes into the folder `scratch`."""
     import duckdb  # Only here, because it slows the start of every command.
 
-    settings = {"threads": min(cores(), 8), "memory_limit": "600MB", "temp_directory": scratch}
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    database = duckdb.connect(config=settings | offline)
+    database = duckdb.connect(
+        config={
+            "threads": min(cores(), 8),
+            "memory_limit": "600MB",
+            "temp_directory": scratch,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+        }
+    )
     database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     return database
 
@@ -87,10 +94,9 @@ def seconds(column: str, samples: Iterable[str], name: str, day_first: bool = Fa
         day = date[1].join([*order, "%Y" if len(date[2]) == 4 else "%y"])
         value = f"epoch(try_strptime({column}, {[f'{day} {clock}' for clock in _CLOCKS]}))"
     else:
-        others = ["%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d%H%M%S", "%Y-%m-%d %I:%M:%S %p"]
         value = f"""CASE WHEN {column} LIKE '____-__-_____:__:__'
             THEN epoch(try_cast({column} AS TIMESTAMP))
-            ELSE coalesce(epoch(try_strptime({column}, {others})), CASE WHEN {column} LIKE '%:%'
+            ELSE coalesce(epoch(try_strptime({column}, {_OTHERS})), CASE WHEN {column} LIKE '%:%'
                 THEN epoch(try_cast(regexp_replace({column}, ' ([+-])', '\\1') AS TIMESTAMPTZ)) END)
             END"""
     return value

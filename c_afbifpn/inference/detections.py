@@ -100,7 +100,7 @@ class Detections:
     @classmethod
     def blank(cls, count: int, **fields: Any) -> Self:
         """Objects with no box, score or class."""
-        unknown = {
+        unknown: dict[str, Any] = {
             "boxes": np.full((count, 4), np.nan),
             "scores": np.full(count, np.nan),
             "classes": np.zeros(count, int),

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
-from itertools import pairwise
+from itertools import pairwise, repeat, takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
@@ -46,10 +46,7 @@ _KEEP = """
             if(sog < 0, sog + 102.4, sog) AS sog, if(cog < 0, cog + 409.6, cog) AS cog,
             if(upper(trim(name, ' @')) NOT IN ('', 'UNKNOWN'), trim(name, ' @'), NULL) AS name,
             if(length > 0 AND length <= 500, length, NULL) AS length)
-        FROM (
-            SELECT try_cast(COLUMNS('^(mmsi|lon|lat|sog|cog|length)$') AS DOUBLE),
-                * EXCLUDE (mmsi, lon, lat, sog, cog, length)
-            FROM timely('source')))
+        FROM parsed)
     WHERE lat BETWEEN south AND north AND lon BETWEEN -180 AND 180 AND (lon != 0 OR lat != 0)
         AND (lon - west + 720) % 360 <= width
         AND (mmsi BETWEEN 1 AND 1999999 OR mmsi BETWEEN 8000000 AND 110999999
@@ -115,7 +112,8 @@ def read_ais(files: Sequence[Path], windows: Sequence[Window]) -> list[Reports]:
                     _load(database, name, piece, head, Path(scratch))
                     if not windows:
                         break
-            except (duckdb.Error, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+            # zipfile raises a RuntimeError for a password, or for a method that it lacks.
+            except (duckdb.Error, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
                 reason = str(error).partition("\n")[0].removeprefix("Invalid Input Error: ")
                 raise UserError(
                     reason
@@ -177,16 +175,17 @@ def _pieces(path: Path, scratch: Path) -> Iterator[tuple[str, Path, Path]]:
         if not members:
             raise UserError(f"{path} holds no .csv, .parquet or .nmea file. Give a file of AIS.")
         for member in members:
-            head = None
+            head, unpacked = None, _unpack(archive, member, scratch)
             # The next piece is unpacked while this one is read.
-            unpacked = _unpack(archive, member, scratch)
-            for piece in prefetch(lambda _, rest=unpacked: next(rest, None), iter(int, 1)):
-                if piece is None:
-                    break
+            for piece in takewhile(bool, prefetch(_next_piece, repeat(unpacked))):
                 head = head or piece
                 yield f"{path} ({member})", piece, head
                 if piece != head:
                     piece.unlink()
+
+
+def _next_piece(unpacked: Iterator[Path]) -> Any:
+    return next(unpacked, None)
 
 
 def _is_data(member: PurePosixPath) -> bool:
@@ -210,33 +209,57 @@ def _unpack(archive: zipfile.ZipFile, member: str, scratch: Path) -> Iterator[Pa
 
 def _load(database: Any, name: str, path: Path, head: Path, scratch: Path) -> None:
     if path.suffix.lower() in (".parquet", ".geoparquet", ".pq"):
-        source = _from_parquet(database, name, path)
+        table, columns, time = _parquet(database, name, path)
     else:
-        query = f"FROM {_read(head, ['line'], '\x1f', '')} LIMIT {_SAMPLE}"
-        lines = [line or "" for (line,) in database.sql(query).fetchall()]
-        if nmea.is_nmea(lines):
-            decoded = scratch / "decoded.csv"
-            nmea.decode(database, name, _read(path, ["line"], "\x1f", ""), lines, REACH_S, decoded)
-            source = _select({column: column for column in nmea.COLUMNS}, "time::DOUBLE", name)
-            source += f" FROM {_read(decoded, nmea.COLUMNS)}"
-        else:
-            source = _from_csv(name, path, lines)
-    database.execute(f"CREATE OR REPLACE VIEW source AS {source}; {_KEEP}")
+        lines = database.sql(f"FROM {_lines(head)} LIMIT {_SAMPLE}").fetchall()
+        table, sample = _lines(path), [line or "" for (line,) in lines]
+        if nmea.is_nmea(sample):
+            nmea.decode(database, name, table, sample, REACH_S, decoded := scratch / "decoded.csv")
+            return _load(database, name, decoded, decoded, scratch)
+        columns, time = _csv(name, sample)
+    fields = [f"try_cast({columns.get(c, 'NULL')} AS DOUBLE) AS {c}" for c in _NUMBERS]
+    fields += [f"{columns.get(c, 'NULL')}::VARCHAR AS {c}" for c in ("name", "kind")]
+    database.execute(
+        f"""CREATE OR REPLACE VIEW source AS SELECT *, {_checked(time, columns, name)} AS time
+            FROM (SELECT *, {columns["time"]} AS stated FROM {table});
+        CREATE OR REPLACE VIEW parsed AS SELECT {", ".join(fields)}, time, step,
+            pass, first, last, west, width, south, north FROM timely('source');
+        {_KEEP}"""
+    )
+
+
+def _checked(time: str, columns: dict[str, str], name: str) -> str:
+    """A report with a place, whose time cannot be read, stops the query."""
+    before, after = map(tables.literal, str(tables.bad_time(name, "\0")).split("\0"))
+    early, late = tables.YEARS
+    return f"""coalesce(
+        nullif(nullif(least(greatest({time}, {early}), {late}), {early}), {late}),
+        if(try_cast({columns["lat"]} AS DOUBLE) IS NOT NULL AND trim(stated::VARCHAR) != '',
+            error({before} || left(stated::VARCHAR, 40) || {after}), NULL))"""
 
 
 def _file(path: Path) -> str:
     return tables.literal(glob.escape(str(path.absolute())))
 
 
-def _read(path: Path, names: Sequence[str], delimiter: str = ",", quote: str = '"') -> str:
-    """SQL for all lines as text. Titles, headers and cut lines fail later, for want of a place."""
-    return f"""read_csv({_file(path)}, columns = {dict.fromkeys(names, "VARCHAR")},
-        delim = '{delimiter}', quote = '{quote}', escape = '{quote}', header = false,
-        auto_detect = false, strict_mode = false, ignore_errors = true, null_padding = true,
-        hive_partitioning = false)"""
+def _lines(path: Path) -> str:
+    """SQL for a text file's lines. Titles, headers and cut lines go later, for want of a place."""
+    return f"""read_csv({_file(path)}, columns = {{line: 'VARCHAR'}}, delim = '\x1f', quote = '',
+        escape = '', header = false, auto_detect = false, strict_mode = false,
+        ignore_errors = true, hive_partitioning = false)"""
 
 
-def _from_csv(name: str, path: Path, lines: list[str]) -> str:
+def _cell(position: int, delimiter: str) -> str:
+    """SQL for a cell of `line`. In a CSV reader, a name's stray quote would hide many lines."""
+    cell = f"""(?:"(?:[^"]|"")*"|[^{delimiter}]*)"""
+    pattern = f"^(?:{cell}[{delimiter}]){{{position}}}({cell})(?:[{delimiter}]|$)"
+    unquoted = f"""regexp_replace(regexp_extract(line, '{pattern}', 1), '^"(.*)"$', '\\1')"""
+    return f"""if(contains(line, '"'), replace({unquoted}, '""', '"'),
+        split_part(line, '{delimiter}', {position + 1}))"""
+
+
+def _csv(name: str, lines: list[str]) -> tuple[dict[str, str], str]:
+    """SQL for each known column, and for the seconds in `stated`."""
     header = tables.find_header(lines, _ALIASES, _NEEDED, name)
     at, body = header.columns, lines[header.line + 1 :]
     rows = [next(csv.reader([line[:10_000]], delimiter=header.delimiter), []) for line in body]
@@ -248,13 +271,10 @@ def _from_csv(name: str, path: Path, lines: list[str]) -> str:
             f"{name} has the MMSI '{odd[at['mmsi']]}' at '{odd[at['lon']]}', '{odd[at['lat']]}'. "
             "Give whole MMSIs, and longitudes and latitudes in decimal degrees."
         )
-    columns = {column: f"c{i}" for column, i in at.items()}
-    if any("," in row[at["lon"]] + row[at["lat"]] for row in placed):
-        columns |= {c: f"replace({columns[c]}, ',', '.')" for c in _NUMBERS if c in columns}
+    columns = {column: _cell(i, header.delimiter) for column, i in at.items()}
+    columns |= {c: f"replace({columns[c]}, ',', '.')" for c in _NUMBERS if c in columns}
     danish = "kind" in columns or header.names[0] == "# Timestamp"
-    time = tables.seconds(columns["time"], [row[at["time"]] for row in placed], name, danish)
-    table = _read(path, [f"c{i}" for i in range(len(header.names))], header.delimiter)
-    return f"{_select(columns, time, name)} FROM {table}"
+    return columns, tables.seconds("stated", [row[at["time"]] for row in placed], name, danish)
 
 
 def _is_place(lon: str, lat: str, mmsi: str) -> bool:
@@ -265,31 +285,20 @@ def _is_place(lon: str, lat: str, mmsi: str) -> bool:
     return abs(x) <= 181 and abs(y) <= 91 and "e" not in mmsi.lower()
 
 
-def _from_parquet(database: Any, name: str, path: Path) -> str:
+def _parquet(database: Any, name: str, path: Path) -> tuple[str, dict[str, str], str]:
+    """SQL for the table, for each known column, and for the seconds in `stated`."""
     table = f"read_parquet({_file(path)}, hive_partitioning = false)"
     file = database.sql(f"FROM {table}")
+    table += f" AS file({', '.join(f'c{i}' for i in range(len(file.columns)))})"
     at = tables.known_columns(file.columns, _ALIASES)
-    columns = {column: f"#{i + 1}" for column, i in at.items()}
+    columns = {column: f"c{i}" for column, i in at.items()}
     if "geometry" in columns:  # NOAA's GeoParquet has no other position.
-        point = f"string_split(trim({columns['geometry']}::VARCHAR, 'POINT ()'), ' ')"
+        point = f"string_split(trim({columns['geometry']}::GEOMETRY::VARCHAR, 'POINT ()'), ' ')"
         columns = {"lon": f"{point}[1]", "lat": f"{point}[2]"} | columns
     tables.find_header([",".join(columns)], _ALIASES, _NEEDED, name)
-    time = f"epoch({columns['time']})"
-    if not str(file.types[at["time"]]).startswith("TIMESTAMP"):
-        text = f"{columns['time']}::VARCHAR"
-        samples = database.sql(f"SELECT {text} FROM {table} LIMIT {_SAMPLE}").fetchall()
-        time = tables.seconds(text, [s or "" for (s,) in samples], name, "kind" in columns)
-    return f"{_select(columns, time, name)} FROM {table}"
-
-
-def _select(columns: dict[str, str], time: str, name: str) -> str:
-    """SQL for the columns of `source`. A report whose time cannot be read stops the query."""
-    numbers = [f"{columns.get(c, 'NULL')} AS {c}" for c in _NUMBERS]
-    texts = [f"{columns.get(c, 'NULL')}::VARCHAR AS {c}" for c in ("name", "kind")]
-    before, after = map(tables.literal, str(tables.bad_time(name, "\0")).split("\0"))
-    stated, (early, late) = f"{columns['time']}::VARCHAR", tables.YEARS
-    checked = f"""coalesce(
-        nullif(nullif(least(greatest({time}, {early}), {late}), {early}), {late}),
-        if(try_cast({columns["lat"]} AS DOUBLE) IS NOT NULL AND trim({stated}) != '',
-            error({before} || left({stated}, 40) || {after}), NULL))"""
-    return f"SELECT {', '.join([*numbers, *texts])}, {checked} AS time"
+    if str(file.types[at["time"]]).startswith("TIMESTAMP"):
+        return table, columns, "epoch(stated)"
+    columns["time"] += "::VARCHAR"
+    texts = database.sql(f"SELECT {columns['time']} FROM {table} LIMIT {_SAMPLE}").fetchall()
+    samples = [text or "" for (text,) in texts]
+    return table, columns, tables.seconds("stated", samples, name, "kind" in columns)

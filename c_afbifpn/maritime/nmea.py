@@ -9,7 +9,7 @@ from typing import Any
 from .. import tables
 from ..errors import UserError
 
-COLUMNS = ("mmsi", "time", "lon", "lat", "sog", "cog", "name", "length")
+_COLUMNS = ("mmsi", "time", "lon", "lat", "sog", "cog", "name", "length")
 _SENTENCE = r"![A-Z]{2}VD[MO],[^*]*\*[0-9A-Fa-f]{2}"
 _STAMPS = (
     r"[\\,]c:(\d{9,13})",
@@ -28,7 +28,7 @@ def is_nmea(lines: list[str]) -> bool:
 def decode(
     database: Any, name: str, table: str, sample: list[str], reach: float, output: Path
 ) -> None:
-    """Writes, as `COLUMNS` with no header, the reports of `table` near the times of `windows`."""
+    """Writes, as CSV, the reports of `table` near the times of `windows`."""
     stamps = {p: [m[1] for line in sample if (m := re.search(p, line))] for p in _STAMPS}
     pattern = max(stamps, key=lambda p: len(stamps[p]))
     if not stamps[pattern]:
@@ -64,7 +64,8 @@ def decode(
             speed = None if (kind, message.speed) == (27, _UNKNOWN_KNOTS) else message.speed
             rows.append((message.mmsi, seconds, message.lon, message.lat, speed, message.course))
     with output.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows((*row, names.get(row[0]), lengths.get(row[0])) for row in rows)
+        (writer := csv.writer(file)).writerow(_COLUMNS)
+        writer.writerows((*row, names.get(row[0]), lengths.get(row[0])) for row in rows)
 
 
 def _messages(lines: Any) -> Iterator[tuple[float | None, int, Any]]:

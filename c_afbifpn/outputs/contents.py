@@ -103,7 +103,8 @@ def _from_table(path: Path) -> Contents:
         cells = [cell.strip() for cell in cells]
         if any(cells[len(names) :]):
             raise UserError(f"{path} has more cells than columns in the row {cells[:3]}. Mend it.")
-        if any(cells) and cells != header.names and not cells[0].startswith("#"):
+        comment = "".join(cells[:1]).startswith("#") and len(cells) < len(names)
+        if any(cells) and cells != header.names and not comment:
             row = {name: _as_typed(cell) for name, cell in zip(names, cells, strict=False) if name}
             if outline := row.pop("footprint", None):
                 scenes.append({"image": row.get("image"), "footprint": outline})

@@ -90,7 +90,7 @@ def _rows(found: Detections | None, columns: list[str]) -> list[Row]:
     for field, name in (TEXTS | {"mmsi": "mmsi"}).items():
         if (values := getattr(found, field)) is not None:
             table[name] = [value or None for value in values.tolist()]
-    extras = [{}] * len(found) if found.extras is None else found.extras
+    extras: Any = [{}] * len(found) if found.extras is None else found.extras
     blank = dict.fromkeys(columns)
     return [
         blank | own | dict(zip(table, values, strict=True))

@@ -1,5 +1,6 @@
 """The readers of AIS."""
 
+import csv
 import gzip
 import zipfile
 from datetime import UTC, datetime
@@ -50,6 +51,15 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
     path = write_table(tmp_path / "a.csv", [[], *rows, NOAA], delimiter=";")
     path.write_bytes(b"\xef\xbb\xbfMy reports\r\n\r\n" + path.read_bytes() + b"244000009;2024-0")
     assert_rows(read(path))
+
+
+def test_a_stray_quote_hides_no_line(tmp_path):
+    path = write_table(tmp_path / "a.csv", ROWS, quoting=csv.QUOTE_ALL)
+    header, rest = path.read_text().split("\n", 1)
+    path.write_text(f'{header}\n999,2024-03-05T12:00:00,54,3,0,0,"BIG,20\n{rest}')
+    reports = read(path)
+    assert (reports.names[0], reports.lengths[0]) == ('"BIG', 20)
+    assert_rows(reports[1:])
 
 
 def test_danish_dates_are_day_first_and_only_ships_count(tmp_path):
@@ -109,7 +119,7 @@ def test_nmea(line, tmp_path):
     )
     lines = [stamped(t, position(*row)) for t, row in zip((-60, 30, 0), ROWS, strict=True)]
     lines += [stamped(5, first), second, "noise", stamped(9, position(*ROWS[2], kind=21))]
-    lines += [stamped(70, position(*ROWS[0])[:-2] + "00"), stamped(9000, position(*ROWS[0]))]
+    lines += [stamped(70, position(*ROWS[0])[:-2] + "FF"), stamped(9000, position(*ROWS[0]))]
     (tmp_path / "a.log").write_text("\r\n".join(lines))
     assert_rows(read(tmp_path / "a.log"))
 

@@ -138,6 +138,7 @@ def test_any_table_is_matched_and_keeps_its_own_columns():
         ("lon,lat,time\n3,54,03/05/2024 12:00", "either way round"),
         ("lon,lat,time\n500000,6000000,2024-03-05T12:00", "in degrees"),
         ("lon,lat,time\n3E,54N,2024-03-05T12:00", "plain number"),
+        ("lon,lat,time\n#VALUE!,54,2024-03-05T12:00", "plain number"),
     ],
 )
 def test_a_table_that_cannot_be_matched(text, message):

@@ -77,6 +77,7 @@ def current(tab):
     return tab.get_attribute("[aria-current=true]", "data-id")
 
 
+@pytest.mark.filterwarnings("ignore:The page has no pictures")
 def test_decisions_by_keyboard_survive_a_reload_and_are_saved(visit, ships, tmp_path):
     tab = visit(ships)
     for key in ("a", "r", "ArrowDown", "a", "r", "u"):
