@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
-from itertools import pairwise, repeat, takewhile
+from itertools import chain, islice, pairwise, repeat, takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from ..prefetch import prefetch
 from . import nmea
 
 REACH_S = 1800  # before and after a pass
-PIECE_BYTES = 32 << 20  # of a zip, unpacked at a time
+BLOCK_BYTES, PIECE_BLOCKS = 256 << 10, 512  # of a zip, unpacked at a time
 KNOT = 1852 / 3600
 _SAMPLE = 1000  # lines
 _ALIASES = {
@@ -201,9 +201,11 @@ def _unpack(archive: zipfile.ZipFile, member: str, scratch: Path) -> Iterator[Pa
         yield Path(archive.extract(member, scratch))
         return
     with archive.open(member) as file:
-        for number, block in enumerate(iter(lambda: file.read(PIECE_BYTES), b"")):
+        blocks = iter(lambda: file.read(BLOCK_BYTES), b"")
+        for number, first in enumerate(blocks):
             with (piece := scratch / f"{number}.txt").open("wb") as part:
-                part.writelines([block, file.readline(1 << 16)])
+                part.writelines(chain([first], islice(blocks, PIECE_BLOCKS - 1)))
+                part.write(file.readline(1 << 16))
             yield piece
 
 

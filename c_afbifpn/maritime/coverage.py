@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 
 from .ais import Reports
 from .assigning import Sightings
-from .tracks import norm, to_space, towards
+from .tracks import to_space, towards
 
 RECENT_S = 600
 REACH_M = 25_000.0  # A receiver that hears one ship is taken to hear another this far from it.
@@ -19,22 +19,17 @@ def covered(seen: Sightings, reports: Reports) -> np.ndarray:
     Files are often cut to a box, and reception ends somewhere offshore. The more ships are heard
     around a place, the closer their outline comes to that edge, and the less margin it gets.
     """
-    result = np.zeros(len(seen), bool)
-    if not len(reports):
-        return result
-    points = to_space(reports.places)
-    cells = np.column_stack([reports.mmsi, points // 500, reports.times // RECENT_S])
-    tree = KDTree(points)
-    thinned = np.zeros(len(reports), bool)
-    thinned[np.unique(cells, axis=0, return_index=True)[1]] = True
+    points, own = to_space(reports.places), to_space(seen.places)
+    result, moments = np.zeros(len(seen), bool), seen.times.round()
+    for moment in np.unique(moments):
+        recent = KDTree(points[np.abs(reports.times - moment) <= RECENT_S])
+        result[moments == moment] = recent.query(own[moments == moment])[0] <= REACH_M
+    _, few = np.unique(np.column_stack([reports.mmsi, points // 1000]), True, axis=0)
+    points, ships, tree = points[few], reports.mmsi[few], KDTree(points[few])
     axes = np.stack([towards(seen.places, 90), towards(seen.places, 0)], axis=2)
-    for i, point in enumerate(to_space(seen.places)):
-        near = np.array(tree.query_ball_point(point, AROUND_M), int)
-        recent = near[np.abs(reports.times[near] - seen.times[i]) <= RECENT_S]
-        if (norm(points[recent] - point) <= REACH_M).any():
-            near = near[thinned[near]]
-            offsets = (points[near] - point) @ axes[i]
-            outline = shapely.linestrings(np.vstack([offsets, offsets[:1]])).convex_hull
-            margin = REACH_M / np.sqrt(len(np.unique(reports.mmsi[near])))
-            result[i] = outline.distance(shapely.Point(0, 0)) <= margin
+    for i in np.flatnonzero(result):
+        near = tree.query_ball_point(own[i], AROUND_M)
+        offsets = (points[near] - own[i]) @ axes[i]
+        outline = shapely.linestrings(np.vstack([offsets, offsets[:1]])).convex_hull
+        result[i] = outline.distance(shapely.Point(0, 0)) <= REACH_M / len(set(ships[near])) ** 0.5
     return result

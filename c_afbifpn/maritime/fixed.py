@@ -32,15 +32,15 @@ def find_fixed(
     if not len(seen) or np.ptp(seen.times) <= MONTH_S:
         return fixed
     points, times = to_space(seen.places), np.array([time for time, _ in looks])
-    inside = np.array([shapely.intersects_xy(shape, seen.places) for _, shape in looks])
-    tree = KDTree(points)
+    tree, footprints = KDTree(points), shapely.STRtree([shape for _, shape in looks])
     for i in np.flatnonzero(~named):
         near = np.array(tree.query_ball_point(points[i], SAME_PLACE_M))
         longer = np.maximum(seen.lengths[near], seen.lengths[i])
         near = near[~(np.abs(seen.lengths[near] - seen.lengths[i]) > np.maximum(longer / 2, 50))]
         own = seen.times[near[~named[near]]]
         if np.ptp(own) > MONTH_S:
-            between = times[inside[:, i] & (times > own.min()) & (times < own.max())]
+            over = times[footprints.query(shapely.Point(seen.places[i]), "intersects")]
+            between = over[(over > own.min()) & (over < own.max())]
             fixed[i] = _passes(own) > PRESENT * _passes(np.append(between, seen.times[near]))
     return fixed
 

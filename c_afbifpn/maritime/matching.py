@@ -72,9 +72,11 @@ def match(
     passes = [one for found in results for one in _passes(found)]
     if files:
         _name_gaps(results, any_usable=bool(passes))
-        every = read_ais(files, [one.window() for one in passes])
-        for one, reports in zip(passes, every, strict=True):
-            _match_pass(one, reports)
+        every = list(zip(passes, read_ais(files, [one.window() for one in passes]), strict=True))
+        _name_unheard([one for one, reports in every if not reports])
+        for one, reports in every:
+            if reports:
+                _match_pass(one, reports)
     _mark_fixed(passes)
     return results
 
@@ -157,17 +159,20 @@ def _name_gaps(results: list[Detections], any_usable: bool) -> None:
         warnings.warn(text + fix, InputWarning, stacklevel=3)
 
 
-def _match_pass(one: _Pass, reports: Reports) -> None:
-    found: Any = one.found
-    when = f"{found.image or 'the ships'} at {_texts(one.probes.times[:1])[0]}"
-    if not len(reports):
+def _name_unheard(passes: list[_Pass]) -> None:
+    if passes:
+        first = f"{passes[0].found.image or 'the ships'} at {_texts(passes[0].probes.times)[0]}"
+        others = f", nor of {len(passes) - 1} more" * (len(passes) > 1)
         warnings.warn(
             f"The AIS has no report within {REACH_S // 60} minutes and {AROUND_M / 1000:.0f} km of "
-            f"{when}. Check its day and its area.",
+            f"{first}{others}. Check its day and its area.",
             InputWarning,
             stacklevel=3,
         )
-        return
+
+
+def _match_pass(one: _Pass, reports: Reports) -> None:
+    found: Any = one.found
     tracks = Tracks(reports)
     pairs = assign(one.seen, tracks)
     rows, ships = one.rows[pairs.sightings], tracks.ships[pairs.ships]

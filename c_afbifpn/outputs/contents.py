@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,8 @@ def _from_table(path: Path) -> Contents:
     header = tables.find_header(lines[:1000], _ALIASES, ("lon", "lat"), str(path))
     renamed = {i: column for column, i in header.columns.items()}
     names = [renamed.get(i, _as_typed(name)) for i, name in enumerate(header.names)]
-    if twice := [name for name in filter(None, names) if names.count(name) > 1]:
+    counts = Counter(name.lower() for name in names if name)
+    if twice := [name for name, count in counts.items() if count > 1]:
         raise UserError(f"{path} has two columns called {twice[0]}. Rename one.")
     rows, scenes = [], []
     for cells in csv.reader(lines[header.line + 1 :], delimiter=header.delimiter, strict=True):

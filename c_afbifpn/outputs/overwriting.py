@@ -32,7 +32,9 @@ def check_replaceable(path: Path, carried: Iterable[str] = ()) -> None:
 def _is_ours(path: Path, carried: set[str]) -> bool:
     """A file that has gained a column, a layer, or a row with no score, holds somebody's work."""
     contents, suffix = read_contents(path), path.suffix.lower()
-    known = {*COLUMNS, *MATCHED, "footprint", *carried}
+    # What the review page saves has no footprints, and is never replaced.
+    whole = contents.scenes or "footprint" in contents.header or suffix not in (".csv", ".geojson")
+    known = {*COLUMNS, *MATCHED, "footprint", *(carried if whole else ())}
     if not all(_is_our_row(row) and row.keys() <= known for row in contents.rows):
         return False
     if suffix == ".csv":

@@ -18,6 +18,7 @@ from .contents import MALFORMED, read_contents
 from .rows import COLUMNS, MATCHED, NUMBERS, TEXTS, Row
 
 STATUSES = ("matched", "unmatched", "fixed", "unknown", "missed")
+_KNOWN = {*COLUMNS, *MATCHED}
 
 
 def read_detections(path: str | Path) -> list[Detections]:
@@ -64,16 +65,16 @@ def _set_times(rows: list[Row], path: Path) -> None:
 
 
 def _scene(scene: Row, image: str, rows: list[Row], path: Path) -> Detections:
-    # Another program's `mmsi` or `status` is no result of ours, and is kept under another name.
-    if not (matched := all(row.get("status") in STATUSES for row in rows)) or any(
-        "xmin" not in row and "class" not in row for row in rows
-    ):
-        matched = False
-        rows = [{f"input_{k}" if k in MATCHED else k: v for k, v in row.items()} for row in rows]
+    matched = any("class" in row and row.get("status") in STATUSES for row in rows)
+    # Another program's `mmsi` or `Class` is no result of ours, and is kept under another name.
+    ours = {*COLUMNS, *MATCHED * matched}
+    rows = [
+        {f"input_{k}" if k.lower() in _KNOWN and k not in ours else k: v for k, v in row.items()}
+        for row in rows
+    ]
     lost = [row for row in rows if row.get("status") == "missed"]
-    found, missed = (
-        _detections(image, own, matched and bool(rows), path)
-        for own in ([row for row in rows if row.get("status") != "missed"], lost)
+    found = _detections(
+        image, [row for row in rows if row.get("status") != "missed"], matched, path
     )
     if footprint := scene.get("footprint") or None:
         shapely.from_wkt(footprint)
@@ -84,7 +85,7 @@ def _scene(scene: Row, image: str, rows: list[Row], path: Path) -> Detections:
         time=scene.get("time")
         or min(filter(None, (row.get("time") for row in lost)), default=None),
         footprint=footprint,
-        missed=missed if lost else None,
+        missed=_detections(image, lost, matched, path) if lost else None,
     )
 
 
@@ -101,14 +102,15 @@ def _detections(image: str, rows: list[Row], matched: bool, path: Path) -> Detec
         fields["mmsi"] = np.nan_to_num([_number(row, "mmsi", path) for row in rows]).astype(int)
     classes = [_text(row.get("class")) or "ship" for row in rows]
     numbers = {name: i for i, name in enumerate(dict.fromkeys(classes or ["ship"]))}
-    known = {"", *COLUMNS, *MATCHED}
     found = Detections.blank(
         len(rows),
         image=image,
         class_names=list(numbers),
         classes=np.array([numbers[name] for name in classes], int),
         corners=np.array([_corners(row[""]) for row in rows]).reshape(-1, 4, 2),
-        extras=np.array([{k: _plain(row[k]) for k in row if k not in known} for row in rows]),
+        extras=np.array(
+            [{k: _plain(row[k]) for k in row if k and k not in _KNOWN} for row in rows]
+        ),
         **fields,
     )
     found.centres = centres = found.numbers("centres")

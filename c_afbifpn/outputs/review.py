@@ -74,7 +74,8 @@ def _pin(text: str) -> str:
 def _view(sheet: Sheet, scene: Scene | None, side: int, pixels: float) -> tuple[Row, list[Row]]:
     """What the page needs of a scene, and of each of its ships."""
     found, missed, place = sheet.found, sheet.found.missed, scene and scene.place
-    placed = found.centres is not None and not np.isnan(found.centres).any()
+    placed = bool(found.footprint or np.isnan(found.boxes).any())
+    placed |= bool(np.isfinite(found.numbers("centres")).any())
     if placed and place and found.length_m is None and not np.isnan(found.boxes).any():
         (found := found[:]).corners = place.locate(found.box_corners)
     shapes = map_shapes(found, "hull") if placed else pixel_shapes(found)

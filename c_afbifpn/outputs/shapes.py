@@ -29,8 +29,13 @@ def map_shapes(found: Detections | None, geometry: str) -> list[Any]:
     """In degrees. A box and a hull stand in for each other, and a point for both."""
     if found is None or (not len(found) and found.footprint):
         return []
-    if found.centres is None or np.isnan(found.centres).any():
+    if found.centres is None:
         raise no_georeferencing(found.image)
+    if lacking := np.isnan(found.centres).any(1).sum():
+        raise UserError(
+            f"{lacking} ships of {found.image or 'the table'} have no position, which a map needs. "
+            "Write .csv, or remove them."
+        )
     shapes = list(shapely.points(found.centres.round(DEGREE_DIGITS)))
     if geometry == "point":
         return shapes

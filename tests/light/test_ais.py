@@ -83,7 +83,8 @@ def test_packed_files(tmp_path, monkeypatch):
         VesselName AS vessel_name, format('POINT ({} {})', LON, LAT)::GEOMETRY AS geometry"""
     for name, own in {"a.parquet": "*", "geo.parquet": columns, "a.csv.zst": "*"}.items():
         duckdb.execute(f"COPY (SELECT {own} FROM '{path}') TO '{tmp_path / name}'")
-    monkeypatch.setattr(ais, "PIECE_BYTES", 70)
+    monkeypatch.setattr(ais, "BLOCK_BYTES", 35)
+    monkeypatch.setattr(ais, "PIECE_BLOCKS", 2)
     for name in ("a.csv.gz", "a.zip", "a.parquet", "geo.parquet", "a.csv.zst"):
         assert_rows(read(tmp_path / name))
 

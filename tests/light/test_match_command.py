@@ -114,12 +114,12 @@ def test_a_name_stays_text_in_kml():
 def test_any_table_is_matched_and_keeps_its_own_columns():
     lon, lat = (f"{degrees:.5f}".replace(".", ",") for degrees in at(0, 0))
     rows = [[7, lat, lon, "05.03.2024 12:00", "mine", "+31"], [], [8, lat, lon, "05.03.2024 12:05"]]
-    header = ["ID", "Latitude", "Longitude", "Time (UTC)", "status", "note"]
+    header = ["ID", "Latitude", "Longitude", "Time (UTC)", "Status", "note"]
     write_table("mine.csv", rows, header, delimiter=";")
     write_table("ais.csv", [report(1, at(0, 0), 100)])
     for name in ("out.csv", "out.csv", "out.gpkg", "out.gpkg", "out.geojson"):
         command("match", "mine.csv", "--ais", "ais.csv", "--output", name)
-    assert fields("out.csv", "id", "mmsi", "input_status", "note", "time") == [
+    assert fields("out.csv", "id", "mmsi", "input_Status", "note", "time") == [
         ["7", "1", "mine", "'+31", "2024-03-05T12:00:00Z"],
         ["8", "1", "", "", "2024-03-05T12:05:00Z"],
     ]

@@ -14,7 +14,7 @@ from c_afbifpn.inference import Detections
 from c_afbifpn.inference.measuring import measure
 from c_afbifpn.scenes.scene import open_scene
 
-from ..support import UTM, read_json, write_raster
+from ..support import UTM, command, read_json, write_raster
 from .fleet import at, read_table, report, seen, when, write_table
 
 NAME = "=</script><img src=x onerror=alert(1)>{script}"
@@ -94,6 +94,8 @@ def test_decisions_by_keyboard_survive_a_reload_and_are_saved(visit, ships, tmp_
     hulls = [shapely.Polygon(*f["geometry"]["coordinates"]) for f in content["features"]]
     assert shapely.contains_xy(hulls, ships.centres).all()
 
+    with pytest.raises(SystemExit, match="remove it"):
+        command("match", path, "--output", path)
     tab.evaluate("localStorage.clear()")
     expect(visit(read_detections(path)).locator("#progress")).to_contain_text("2 accepted, 1 rej")
 
