@@ -6,6 +6,7 @@ import io
 import json
 import math
 import warnings
+from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -90,41 +91,52 @@ def _view(sheet: Sheet, scene: Scene | None, side: int, pixels: float) -> tuple[
             points = reproject(places, WGS84, plane_at(places[0])) / [10, -10]
             scene, boxless, view = None, boxless | True, view | {"metres": 10, "north": [0, -1]}
         boxes[boxless] = np.tile(points, 2)
-    rows = sheet.ships + sheet.missed
     marks = [
-        {"properties": row, "geometry": shape.__geo_interface__, "box": box}
-        for row, shape, box in zip(rows, shapes, boxes.round(1).tolist(), strict=True)
+        {"properties": row, "geometry": shape.__geo_interface__}
+        for row, shape in zip(sheet.ships + sheet.missed, shapes, strict=True)
     ]
     if scene:
-        view |= _overview(scene, pixels)
-        _add_crops(marks, scene, boxes, side)
-    return view, marks
+        size = np.array([scene.raster.width, scene.raster.height])
+        signs, north = _upright(scene, size)
+        step = math.ceil(max(math.sqrt(size.prod() / pixels), size.max() / 8192))
+        metres = None if scene.pixel_metres is None else float(scene.pixel_metres[0])
+        picture = _address(shrink(scene, step), signs)
+        view |= {"picture": picture, "size": size.tolist(), "metres": metres, "north": north}
+        for i, window, crop in _crops(scene, boxes):
+            own = _mirrored(window, signs, size)[0].tolist()
+            marks[i] |= {"crop": _address(crop, signs, side), "window": own}
+        boxes = _mirrored(boxes, signs, size)
+    return view, [m | {"box": box} for m, box in zip(marks, boxes.round(1).tolist(), strict=True)]
 
 
-def _overview(scene: Scene, pixels: float) -> Row:
-    size = np.array([scene.raster.width, scene.raster.height])
-    step = math.ceil(max(math.sqrt(size.prod() / pixels), size.max() / 8192))
-    view: Row = {"picture": _address(shrink(scene, step)), "size": size.tolist()}
-    if scene.pixel_metres is not None:
-        view["metres"] = float(scene.pixel_metres[0])
-    if scene.place:
-        ahead = travel(scene.place.locate(size / 2), np.zeros(1), np.full(1, 1000))
-        view["north"] = (to_pixels(scene, ahead)[0] - size / 2).tolist()
-    return view
+def _upright(scene: Scene, size: np.ndarray) -> tuple[np.ndarray, list[float] | None]:
+    """Signs for x and y, as a GRD is a mirror image of the map, and where north then is."""
+    if scene.place is None:
+        return np.ones(2, int), None
+    around = travel(scene.place.locate(size / 2), np.array([0, 90]), np.full(2, 1000))
+    north, _ = arrows = to_pixels(scene, around) - size / 2
+    down = -1 if north[1] > 0 else 1
+    signs = np.array([down if np.linalg.det(arrows) > 0 else -down, down])
+    return signs, (north * signs).tolist()
 
 
-def _add_crops(marks: list[Row], scene: Scene, boxes: np.ndarray, side: int) -> None:
+def _mirrored(boxes: np.ndarray, signs: np.ndarray, size: np.ndarray) -> np.ndarray:
+    return np.sort(boxes.reshape(-1, 2, 2) * signs + size * (signs < 0), axis=1).reshape(-1, 4)
+
+
+def _crops(scene: Scene, boxes: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each ship's number, window and pixels, in the order that the file is stored."""
     middles, size = (boxes[:, :2] + boxes[:, 2:]) / 2, (scene.raster.width, scene.raster.height)
     reach = np.maximum(0.8 * (boxes[:, 2:] - boxes[:, :2]).max(1), 24)[:, None].round()
     windows = np.hstack([middles.round() - reach, middles.round() + reach]).astype(int)
     windows = windows.clip(0, np.tile(size, 2))
     order = [i for i in windows[:, 1].argsort() if (windows[i, 2:] > windows[i, :2]).all()]
     for i, raw in zip(order, sweep(scene.raster, windows[order].tolist()), strict=True):
-        pixels = scene.scalings[0].apply(scene.raster.without_white_fill(raw))
-        marks[i] |= {"crop": _address(pixels, side), "window": windows[i].tolist()}
+        yield i, windows[i], scene.scalings[0].apply(scene.raster.without_white_fill(raw))
 
 
-def _address(pixels: np.ndarray, side: int | None = None) -> str:
+def _address(pixels: np.ndarray, signs: np.ndarray, side: int | None = None) -> str:
+    pixels = pixels[:: signs[1], :: signs[0]]
     picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     if side:
         picture.thumbnail((side, side))

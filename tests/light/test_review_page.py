@@ -8,6 +8,7 @@ import pytest
 import shapely
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from rasterio.transform import Affine
 
 from c_afbifpn import match, read_detections, write_detections
 from c_afbifpn.inference import Detections
@@ -123,14 +124,16 @@ def test_names_stay_text_beside_their_crops(visit, ships, tmp_path):
     assert read_table(saved(tab, "#save-list", tmp_path))[0]["ais_name"] == f"'{NAME}"
 
 
-def test_the_map_shows_the_scene_and_pans_and_zooms(visit, ships):
-    tab = visit(ships)
+@pytest.mark.parametrize("signs", [(1, 1), (1, -1), (-1, 1)])
+def test_the_map_has_north_up_and_pans_and_zooms(signs, visit, sea, tmp_path):
+    place = UTM | {"transform": UTM["transform"] @ Affine.scale(*signs)}
+    tab = visit(ships := drawn(write_raster(tmp_path / "a.tif", sea[0], **place), sea[1]))
     frame = tab.locator("#map").bounding_box()
     middle = np.array([frame["x"] + frame["width"] / 2, frame["y"] + frame["height"] / 2])
     scale = 0.98 * frame["height"] / 400
 
     def place(i):
-        return middle + (ships.middles[i] - [260, 200]) * scale
+        return middle + (ships.middles[i] - [260, 200]) * scale * signs
 
     brightness = "(map, [x, y]) => map.getContext('2d').getImageData(x, y, 1, 1).data[0]"
     ship = (place(4) - [frame["x"], frame["y"]]).tolist()
