@@ -40,18 +40,19 @@ DAY, BYTES = datetime(2026, 4, 26, tzinfo=UTC), 2e9
 # A child's peak memory starts at its parent's size, so a small process stands between.
 _PEAK = (
     "import os, sys; child = os.spawnv(os.P_NOWAIT, sys.executable, sys.orig_argv[:1] + "
-    "sys.argv[1:]); _, status, usage = os.wait4(child, 0); print(usage.ru_maxrss); "
-    "sys.exit(status > 0)"
+    "sys.argv[1:]); _, status, usage = os.wait4(child, 0); "
+    "print(usage.ru_maxrss, usage.ru_utime + usage.ru_stime); sys.exit(status > 0)"
 )
 
 
 def timed(*words: object) -> list[str]:
-    """Seconds from a cold start, peak memory in GB, and the command's last line."""
+    """Seconds from a cold start, CPU seconds, peak memory in GB, and the command's last line."""
     start = time.perf_counter()
     command = [sys.executable, "-c", _PEAK, "-m", "c_afbifpn.cli", *map(str, words)]
-    *_, summary, peak = subprocess.check_output(command, text=True).splitlines()
+    *_, summary, usage = subprocess.check_output(command, text=True).splitlines()
+    seconds, (peak, cpu) = time.perf_counter() - start, map(float, usage.split())
     unit = 1 if sys.platform == "darwin" else 1024
-    return [f"{time.perf_counter() - start:.1f}", f"{int(peak) * unit / 1e9:.2f}", summary]
+    return [f"{seconds:.1f}", f"{cpu:.1f}", f"{peak * unit / 1e9:.2f}", summary]
 
 
 def moments(lines: list[str]) -> Iterator[tuple[datetime, list[str]]]:
@@ -121,14 +122,14 @@ def page_row(
     found = replace(found, image=str(folder / "a.tif"), width=size[0], height=size[1])
     with open_scene(found.image, False) as scene:
         write_detections(measure(found, scene), folder / "found.gpkg")
-    seconds, memory, _ = timed("match", folder / "found.gpkg", "-o", page := folder / "ships.html")
+    *figures, _ = timed("match", folder / "found.gpkg", "-o", page := folder / "ships.html")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         tab, start = browser.new_page(), time.perf_counter()
         tab.goto(page.as_uri())
         tab.wait_for_selector("#map[data-drawn]")
         note = f"opens in {time.perf_counter() - start:.1f} s"
-    return [f"page, {count} ships", f"{page.stat().st_size / 1e6:.1f}", seconds, memory, note]
+    return [f"page, {count} ships", f"{page.stat().st_size / 1e6:.1f}", *figures, note]
 
 
 def main() -> None:
@@ -140,7 +141,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         rows = list(matching_rows(Path(folder), [name for name in names if name != "page"]))
         rows += [page_row(Path(folder))] if "page" in names else []
-    print(tabulate(rows, ["", "MB", "Seconds", "Peak GB", ""], "github", disable_numparse=True))
+    headers = ["", "MB", "Seconds", "CPU seconds", "Peak GB", ""]
+    print(tabulate(rows, headers, "github", disable_numparse=True))
 
 
 if __name__ == "__main__":
