@@ -15,6 +15,7 @@ PLACE_AND_TIME = {
     "time": ("time", "basedatetime", "timestamp", "datetime", "timeutc", "datetimeutc"),
 }
 YEARS = (631_152_000, 4_102_444_800)  # 1990 and 2100, in seconds since 1970
+_UNITS = "utc|m|deg|degrees|wgs ?84|kn|kts?|knots"
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p")
 _OTHERS = ["%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d%H%M%S", "%Y-%m-%d %I:%M:%S %p", "%d %b %Y %X"]
 
@@ -54,8 +55,8 @@ def literal(text: str) -> str:
 
 
 def known_columns(names: Iterable[str], aliases: Aliases) -> dict[str, int]:
-    """Case, spaces, punctuation and a unit in brackets do not count."""
-    keys = [re.sub(r"\(.*\)|\[.*]|[\W_]", "", name.lower()) for name in names]
+    """Case, spaces, punctuation and one of our units in brackets do not count."""
+    keys = [re.sub(rf"[(\[]({_UNITS})[)\]]|[\W_]", "", name.lower()) for name in names]
     return {
         column: keys.index(spelt[0])
         for column, own in aliases.items()

@@ -61,7 +61,8 @@ class Detections:
         units: how the pixels were read.
         time: the start of the acquisition.
         footprint: what was searched, as WKT in longitudes and latitudes.
-        missed: after `match`, the AIS ships in the footprint that were not found.
+        missed: after `match`, the AIS ships in the footprint that were not found. A
+            selection has none.
         source: arguments of `open_scene`, where `image` alone would not open the scene again.
     """
 
@@ -118,7 +119,8 @@ class Detections:
 
     def __getitem__(self, index: Any) -> Self:
         index = [index] if isinstance(index, int | np.integer) else index
-        return replace(self, **{key: value[index] for key, value in self._arrays().items()})
+        arrays = {key: value[index] for key, value in self._arrays().items()}
+        return replace(self, **arrays, missed=None)
 
     def _arrays(self) -> dict[str, Any]:
         return {key: value for key in _ARRAYS if (value := getattr(self, key)) is not None}

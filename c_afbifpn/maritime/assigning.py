@@ -46,7 +46,7 @@ class Sightings:
 class Pairs:
     """Positions among the sightings and among the tracks, and the geometry that fitted best.
 
-    `strangers` are the sightings that are left over, and that no track which is can account for.
+    `strangers` are the sightings with no name, which no spare track could account for either.
     """
 
     sightings: np.ndarray

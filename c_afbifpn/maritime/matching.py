@@ -98,7 +98,7 @@ def _ais_files(given: Files) -> list[Path]:
 
 def _prepared(found: Detections, time: str | None, afresh: bool) -> Detections:
     """A copy whose fields can be filled in."""
-    count, found = len(found), found[np.arange(len(found))]
+    count, found = len(found), replace(found[np.arange(len(found))], missed=found.missed)
     found.time = found.time or time
     times = np.full(count, "") if found.times is None else found.times
     found.times = np.where(times == "", found.time or "", times)

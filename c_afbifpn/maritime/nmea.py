@@ -38,16 +38,15 @@ def decode(
         )
     time = tables.seconds(f"regexp_extract(line, '{pattern}', 1)", stamps[pattern], name)
     spans = database.sql("SELECT DISTINCT first, last FROM windows").fetchall()
-    wanted = " OR ".join(
-        ["false", *(f"time BETWEEN {a - reach} AND {b + reach}" for a, b in spans)]
-    )
+    wanted = [f"time BETWEEN {a - reach} AND {b + reach}" for a, b in spans]
+    wanted += [r"time IS NULL AND regexp_matches(line, 'VD[MO],\d,[2-9]')" if spans else "false"]
     # Decoding is slow, so it gets one message a step for each type and MMSI, which are the first
     # seven characters. Later parts of a message often have no time, and must stay in their order.
     lines = database.execute(
         f"""CREATE OR REPLACE TABLE lines AS
             SELECT time, regexp_extract(line, '{_SENTENCE}') AS text
             FROM (SELECT line, {time} AS time FROM {table})
-            WHERE {wanted} OR (time IS NULL AND regexp_matches(line, 'VD[MO],\\d,[2-9]'));
+            WHERE {" OR ".join(wanted)};
         CREATE OR REPLACE VIEW numbered AS SELECT rowid AS number, * FROM lines;
         SELECT time, text FROM numbered WHERE text[8] != '1' OR number IN (
             SELECT min(number) FROM timely('numbered') GROUP BY step, split_part(text, ',', 6)[:7]

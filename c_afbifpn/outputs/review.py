@@ -7,6 +7,7 @@ import json
 import math
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -78,7 +79,7 @@ def _view(sheet: Sheet, scene: Scene | None, side: int, pixels: float) -> tuple[
     placed = bool(found.footprint or np.isnan(found.boxes).any())
     placed |= bool(np.isfinite(found.numbers("centres")).any())
     if placed and place and found.length_m is None and not np.isnan(found.boxes).any():
-        (found := found[:]).corners = place.locate(found.box_corners)
+        found = replace(found, corners=place.locate(found.box_corners))
     shapes = map_shapes(found, "hull") if placed else pixel_shapes(found)
     shapes += map_shapes(missed, "point")
     view: Row = {"name": PureWindowsPath(sheet.scene["image"]).name, "placed": placed}

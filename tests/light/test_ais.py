@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from c_afbifpn.errors import UserError
-from c_afbifpn.maritime import ais
+from c_afbifpn.maritime import unpacking
 from c_afbifpn.maritime.ais import KNOT, Window, read_ais
 
 from .fleet import NOAA, NOON, report, write_table
@@ -83,8 +83,8 @@ def test_packed_files(tmp_path, monkeypatch):
         VesselName AS vessel_name, format('POINT ({} {})', LON, LAT)::GEOMETRY AS geometry"""
     for name, own in {"a.parquet": "*", "geo.parquet": columns, "a.csv.zst": "*"}.items():
         duckdb.execute(f"COPY (SELECT {own} FROM '{path}') TO '{tmp_path / name}'")
-    monkeypatch.setattr(ais, "BLOCK_BYTES", 35)
-    monkeypatch.setattr(ais, "PIECE_BLOCKS", 2)
+    monkeypatch.setattr(unpacking, "BLOCK_BYTES", 35)
+    monkeypatch.setattr(unpacking, "PIECE_BLOCKS", 2)
     for name in ("a.csv.gz", "a.zip", "a.parquet", "geo.parquet", "a.csv.zst"):
         assert_rows(read(tmp_path / name))
 
@@ -137,6 +137,7 @@ def test_only_the_window_is_read_also_across_the_antimeridian(tmp_path):
     ("name", "content", "message"),
     [
         ("a.csv", "MMSI,LAT,LON\n1,2,3", "no column for time"),
+        ("a.csv", "mmsi,time (EST),lat,lon\n1,2024-03-05T12:00,2,3", "no column for time"),
         ("a.csv", "", "no column for mmsi"),
         ("a.csv", "mmsi,time,lat,lon\n1,03/05/2024 12:00,2,3", "either way round"),
         ("a.csv", "mmsi,time,lat,lon\n1,2024-03-05,2,3", "the time '2024-03-05'"),

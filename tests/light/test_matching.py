@@ -91,7 +91,8 @@ def test_the_wrong_day_is_named_and_a_missing_time_is_asked_for(ais):
 def test_missed_ships_lie_in_the_footprint_and_were_heard_lately(ais):
     rows = [report(1, at(0, 0)), report(2, at(3000, 3000)), report(3, at(-3000, 0))]
     path = ais(*rows, report(4, at(4000, 2000), -1500))
-    missed = match(seen(at(0, 0), at(9000, 0), at(0, 9000)), path).missed
+    missed = (found := match(seen(at(0, 0), at(9000, 0), at(0, 9000)), path)).missed
+    assert found[found.status == "unmatched"].missed is None
     assert (missed.mmsi.tolist(), missed.status.tolist()) == ([2], ["missed"])
     assert missed.centres[0] == pytest.approx(at(3000, 3000))
 

@@ -159,7 +159,7 @@ def test_a_picture_with_no_georeferencing_is_saved_in_pixels(visit, sea, tmp_pat
 
 def test_a_table_with_no_scene_and_a_scene_with_no_ships(visit, ships):
     expect(visit(match(seen(at(0, 0), at(900, 0)))).locator("article")).to_have_count(2)
-    expect(visit(replace(ships[:0], missed=None)).locator("#empty")).to_be_visible()
+    expect(visit(ships[:0]).locator("#empty")).to_be_visible()
 
 
 def test_five_thousand_ships_make_a_small_page_with_few_cards(visit, tmp_path):
