@@ -130,7 +130,7 @@ def with_stock_heads(cfg: CfgNode) -> CfgNode:
     return cfg
 
 
-def literal_model(literal: nn.Module, model: nn.Module) -> nn.Module:
+def literal_model(literal: Any, model: nn.Module) -> nn.Module:
     """Gives `literal` the weights of `model`, and a backbone on these functions in plain layout."""
     literal.backbone.to(memory_format=torch.contiguous_format)
     literal.load_state_dict(model.state_dict())

@@ -19,7 +19,7 @@ STEPS, TEST_IMAGES = 20, 16
 
 
 def main() -> None:
-    configs = {name: path for name, (path, _) in OURS.items()}
+    configs = {name: path for name, (path, *_) in OURS.items()}
     configs[RCNN] = str(STOCK / "faster_rcnn_R_50_FPN_1x.yaml")
     rows = []
     with tempfile.TemporaryDirectory() as scratch:

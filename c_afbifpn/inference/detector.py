@@ -134,6 +134,8 @@ class Detector:
         elif not len(found):
             found.hulls = np.zeros((0, 2))
         found = measure(found, scene)
+        if scope is not None and found.footprint:
+            found.footprint = scope.narrow(found.footprint)
         return keep_ships(found) if self.model.finds_ships else found
 
     def _in_photo(self, scene: Scene) -> Detections:

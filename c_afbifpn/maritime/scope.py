@@ -8,8 +8,11 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import shapely
 
 from ..errors import InputWarning, OutsideAreaError
+from ..scenes.footprints import within
+from ..scenes.georeference import WGS84, reproject
 from ..scenes.raster import Window
 from ..scenes.scene import Scene
 from .regions import Area, Region, open_area, open_mask
@@ -34,6 +37,13 @@ class Scope:
         for mask in self.masks:
             inside &= ~mask.contains(pixels)
         return inside
+
+    def narrow(self, footprint: str) -> str:
+        """The part of a scene's footprint that lies in the area."""
+        if (area := self.area) is None:
+            return footprint
+        shapes = shapely.transform(area.polygons, lambda xy: reproject(xy, area.crs, WGS84))
+        return within(footprint, shapely.make_valid(shapes))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Any of timm's pyramid networks as a Detectron2 backbone."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from detectron2.modeling import Backbone
 from torch import Tensor, nn
@@ -29,7 +30,7 @@ class TimmBackbone(Backbone):
         super().__init__()
         if not timm.is_model(name):
             raise UserError(f"timm has no model '{name}'. Set MODEL.TIMM to one of its names.")
-        self.timm = timm.create_model(name, pretrained)
+        self.timm: Any = timm.create_model(name, pretrained)
         # Of several maps with one stride, the last counts.
         found = {
             f"res{info['reduction'].bit_length() - 1}": (i, info)

@@ -68,6 +68,8 @@ def read_contents(path: Path) -> Contents:
 def _from_features(content: dict[str, Any]) -> Contents:
     rows, shapes = [], []
     for feature in content["features"]:
+        if feature["properties"].get("class") == "area":  # what a saved review covers
+            continue
         geometry = None if content.get("coordinates") == "pixels" else feature["geometry"]
         rows.append(feature["properties"])
         shapes.append(geometry and shapely.geometry.shape(geometry))

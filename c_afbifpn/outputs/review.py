@@ -13,9 +13,11 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
+import shapely
 from PIL import Image
 
 from ..errors import InputWarning
+from ..scenes.footprints import footprint
 from ..scenes.georeference import WGS84, plane_at, reproject, travel
 from ..scenes.reopening import reopen, to_pixels
 from ..scenes.scene import Scene
@@ -99,6 +101,10 @@ def _view(sheet: Sheet, scene: Scene | None, side: int, pixels: float) -> tuple[
     if scene:
         size = np.array([scene.raster.width, scene.raster.height])
         signs, north = _upright(scene, size)
+        if place and found.footprint:  # Where it is not all, `train` must know what was searched.
+            part, whole = shapely.from_wkt([found.footprint, footprint(place, (0, 0, *size))])
+            if whole and part.area < 0.99 * whole.area:
+                view["area"] = part.__geo_interface__
         step = math.ceil(max(math.sqrt(size.prod() / pixels), size.max() / 8192))
         metres = None if scene.pixel_metres is None else float(scene.pixel_metres[0])
         picture = _address(shrink(scene, step), signs)

@@ -8,16 +8,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import shapely
-
 from ..errors import UserError
 from ..inference import Detections, Detector
 from ..prefetch import prefetch
-from ..scenes.footprints import within
-from ..scenes.georeference import WGS84, reproject
 from ..scenes.placing import Timing
 from ..scenes.products import PREVIEW_SUFFIX, Files
-from ..scenes.scene import Scene, open_scene
+from ..scenes.scene import open_scene
 from ..urls import public
 from .preview import write_preview
 from .records import Records, scene_key
@@ -78,7 +74,6 @@ class Survey:
                 self._check(scene.name, scene.place is not None, scene.timing is not None)
                 if found is None:
                     found = detector.detect(scene, **self.scope)
-                    self._narrow(found, scene)
                     if records and fingerprint:
                         records.write(name, fingerprint, found)
                 if self.preview:
@@ -92,15 +87,6 @@ class Survey:
             raise no_georeferencing(name)
         if self.for_ais and not timed:
             raise UserError(f"{name} does not tell when it was taken. Give that with --time.")
-
-    def _narrow(self, found: Detections, scene: Scene) -> None:
-        """Cuts the footprint to the area that was searched."""
-        if found.footprint and self.scope["area"] is not None:
-            from ..maritime.regions import open_area  # It is slow to import.
-
-            area = open_area(self.scope["area"], scene)
-            shapes = shapely.transform(area.polygons, lambda xy: reproject(xy, area.crs, WGS84))
-            found.footprint = within(found.footprint, shapely.make_valid(shapes))
 
     def _pictures(self, files: Files) -> tuple[Path, Path]:
         stem = _stem(files)

@@ -149,6 +149,16 @@ def test_the_map_has_north_up_and_pans_and_zooms(signs, visit, sea, tmp_path):
     assert current(tab) == ships.ids[6]
 
 
+def test_a_review_of_an_area_says_what_was_searched(visit, detector, sea, tmp_path):
+    scene = write_raster(tmp_path / "a.tif", sea[0], **UTM)
+    found = detector(scene, area=(2.9, 54.0, 3.04, 54.3))
+    found.source = {"source": str(scene), "colour": False}
+    *ships, area = read_json(path := saved(visit(found), "#save", tmp_path))["features"]
+    assert area["properties"] == {"class": "area", "image": "a.tif"}
+    assert shapely.geometry.shape(area["geometry"]).bounds[::2] == pytest.approx((3, 3.04))
+    assert 0 < len(ships) == len(read_detections(path)[0]) < len(sea[1])
+
+
 def test_a_picture_with_no_georeferencing_is_saved_in_pixels(visit, sea, tmp_path):
     Image.fromarray(sea[0].clip(0, 255).astype(np.uint8)).save(tmp_path / "chip.png")
     found = replace(drawn(tmp_path / "chip.png", sea[1]), hulls=None)

@@ -323,6 +323,9 @@ $("save").onclick = () => {
       geometry: ship.geometry,
       properties: { ...reviewed(ship), image: scenes[ship.scene].name, path: ship.properties.image },
     }));
+    for (const { area, name } of own.filter((one) => one.area)) {
+      features.push({ type: "Feature", geometry: area, properties: { class: "area", image: name } });
+    }
     const mixed = own.length < scenes.length && !placed;
     const name = (own.length === 1 && stem(own[0].name)) || pageName + (mixed ? ".pixels" : "");
     const content = { type: "FeatureCollection", ...(!placed && { coordinates: "pixels" }), features };
