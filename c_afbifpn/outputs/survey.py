@@ -11,12 +11,14 @@ from typing import Any
 from ..errors import UserError
 from ..inference import Detections, Detector
 from ..prefetch import prefetch
+from ..scenes.placing import Timing
 from ..scenes.products import PREVIEW_SUFFIX, Files
 from ..scenes.scene import open_scene
 from ..urls import public
 from .preview import write_preview
 from .records import Records, scene_key
-from .writers import no_georeferencing
+from .shapes import no_georeferencing
+from .writers import MAPS
 
 CHIP_BYTES = 2 << 20  # Files under this size are searched several at a time.
 
@@ -30,7 +32,10 @@ class Outcome:
 
 @dataclass
 class Survey:
-    """`reading` are arguments of `open_scene`, and `scope` of `Detector.detect`."""
+    """`reading` are arguments of `open_scene`, and `scope` of `Detector.detect`.
+
+    `timing` is for scenes that tell none, and `for_ais` refuses those with no place or time.
+    """
 
     detector: Detector
     scenes: Sequence[Files]
@@ -39,6 +44,8 @@ class Survey:
     reading: dict[str, Any]
     scope: dict[str, Any]
     preview: bool
+    timing: Timing | None = None
+    for_ais: bool = False
 
     def __post_init__(self) -> None:
         self._stems = Counter(_stem(files).lower() for files in self.scenes)
@@ -60,17 +67,26 @@ class Survey:
         fingerprint = records.fingerprint(files) if records else None
         found = records.read(name, fingerprint) if records and fingerprint else None
         remembered = found is not None
+        source = {"source": files, "colour": detector.colour, "rule": detector.rule, **self.reading}
         if found is None or self.preview:
-            with open_scene(files, detector.colour, rule=detector.rule, **self.reading) as scene:
-                if scene.place is None and self.output.suffix.lower() == ".geojson":
-                    raise no_georeferencing(scene.name)
+            with open_scene(**source) as scene:
+                scene.timing = scene.timing or self.timing
+                self._check(scene.name, scene.place is not None, scene.timing is not None)
                 if found is None:
                     found = detector.detect(scene, **self.scope)
                     if records and fingerprint:
                         records.write(name, fingerprint, found)
                 if self.preview:
                     write_preview(scene, found, *self._pictures(files))
+        self._check(found.image, found.centres is not None, found.time is not None)
+        found.source = source
         return Outcome(files, found, remembered)
+
+    def _check(self, name: str, placed: bool, timed: bool) -> None:
+        if not placed and (self.for_ais or self.output.suffix.lower() in MAPS):
+            raise no_georeferencing(name)
+        if self.for_ais and not timed:
+            raise UserError(f"{name} does not tell when it was taken. Give that with --time.")
 
     def _pictures(self, files: Files) -> tuple[Path, Path]:
         stem = _stem(files)
