@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..errors import UserError
-from ..outputs.writers import GENERATOR
+from ..outputs.rows import GENERATOR
 from .files import (
     SPLIT_WORDS,
     WHOLE,
@@ -64,7 +64,7 @@ def _holds_labels(content: Any) -> bool:
     if not isinstance(content, dict) or not {"images", "annotations"} & content.keys():
         return False
     scores = [annotation.get("score") for annotation in content.get("annotations") or ()]
-    return not (are_detections(scores) or (not scores and content.get("info") == GENERATOR))
+    return not (are_detections(scores) or (not scores and GENERATOR in str(content.get("info"))))
 
 
 def _split_name(root: Path, path: Path) -> str:

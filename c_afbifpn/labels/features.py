@@ -3,6 +3,7 @@
 import json
 import re
 import warnings
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,8 +57,14 @@ def read_features(path: Path) -> list[Feature] | None:
     found = _read_csv(path) if suffix == ".csv" else _read_layers(path)
     if found is None:
         return None
-    checked = any("review" in row for _, row, _ in found)
-    if not checked and are_detections([row.get("score") or None for _, row, _ in found]):
+    # `match` adds the AIS ships that the radar missed, and a GeoPackage has a layer of scenes.
+    found = [item for item in found if item[1].get("status") != "missed"]
+    scores = defaultdict(list)
+    for _, row, layer in found:
+        scores[layer].append(row.get("score"))
+    if any(map(are_detections, scores.values())) and not any(
+        "review" in row for _, row, _ in found
+    ):
         return None
     names = {_first(row, _CLASS_KEYS).lower() for _, row, _ in found}
     if "" in names and names - {"", "area", "aoi"} and "ship" not in names:

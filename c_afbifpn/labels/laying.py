@@ -9,7 +9,7 @@ import shapely
 
 from ..errors import UserError
 from ..maritime.water import water_heights
-from ..scenes.georeference import WGS84, plane_at, reproject
+from ..scenes.georeference import WGS84, reproject
 from ..scenes.products import Files
 from ..scenes.scaling import SPECKLE
 from ..scenes.scene import open_scene
@@ -100,7 +100,8 @@ class Canvas:
         if self.place:
             degrees = self.place.locate(self._grid, heights=0)
             degrees[:, 0] = np.unwrap(degrees[:, 0], period=360)
-            facts["ground"] = _fit(self._grid, degrees).T
+            terms = np.column_stack([self._grid, np.ones(len(degrees))])
+            facts["ground"] = np.linalg.lstsq(terms, degrees)[0].T
         return LabelledImage(Path(self.files[0]), name, boxes, scene=facts)
 
     def to_pixels(self, shapes: np.ndarray, crs: str | None) -> np.ndarray:
@@ -125,28 +126,9 @@ class Canvas:
         shapes = np.array(shapes)
         beyond = ~shapely.covers(near, shapes)
         shapes[beyond] = shapely.intersection(shapely.make_valid(shapes[beyond]), near)
-        return shapely.transform(shapes, lambda points: self._invert(points, crs))
-
-    def _invert(self, points: np.ndarray, crs: Any) -> np.ndarray:
-        """The pixels that `detect` would place at (M, 2) points."""
-        place = self.place
-        assert place is not None
-        plane = plane_at(place.locate(self.size / 2, heights=0))
-        wanted = reproject(points, crs, plane)
-        back = _fit(place.locate(self._grid, plane, 0), self._grid)
-        pixels, heights = wanted @ back[:2] + back[2], np.zeros(len(points))
-        height_at = water_heights(place) if len(place.terrain) and len(points) else None
-        for again in range(3 if height_at else 1):
-            if again and height_at:
-                heights = height_at(pixels)
-            for _ in range(30):
-                step = (wanted - place.locate(pixels, plane, heights)) @ back[:2]
-                pixels = pixels + step
-                if np.abs(step).max(initial=0) < 1e-3:
-                    break
-        return pixels
-
-
-def _fit(points: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The (3, 2) affine map from (M, 2) points to their values."""
-    return np.linalg.lstsq(np.column_stack([points, np.ones(len(points))]), values)[0]
+        place, middle = self.place, self.size / 2
+        if len(place.terrain) and not place.water_height:  # as `detect` places its ships
+            place.water_height = water_heights(place)
+        return shapely.transform(
+            shapes, lambda at: place.find(reproject(at, crs, WGS84), middle) if len(at) else at
+        )

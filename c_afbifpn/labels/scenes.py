@@ -43,12 +43,13 @@ def read(root: Path, files: Files) -> Labels:
                 feature.is_area = True
         with broken.reading(path, "as a file of labels"):
             unnamed += [] if pairing.by_name(path, features) else [path]
-    free = [s for s in scenes if all(map(_is_area, pairing.claims.get(s, {}).values()))]
+    areas = {path for path, features in found.items() if _is_area(path, features)}
+    free = [scene for scene in scenes if areas.issuperset(pairing.claims.get(scene, ()))]
     for path in unnamed:
         with broken.reading(path, "as a file of labels"):
             pairing.by_place(path, found[path], free)
     for scene, claims in pairing.claims.items():
-        if own := [path for path, features in claims.items() if not _is_area(features)]:
+        if own := [path for path in claims if path not in areas]:
             split = labels.splits.setdefault(_split_name(root, own[0], Path(scene[0])), Split())
             split.sources |= claims.keys()
             with split.reading(own[0], "as a file of labels"):
@@ -67,8 +68,9 @@ def _in_product(folder: Path, root: Path) -> bool:
     return any(part.upper().endswith(".SAFE") for part in folder.relative_to(root).parts)
 
 
-def _is_area(features: list[Feature]) -> bool:
-    return bool(features) and all(feature.is_area for feature in features)
+def _is_area(path: Path, features: list[Feature]) -> bool:
+    """Not a review, in which an area with no ships says that there are none."""
+    return {f.is_area for f in features} == {True} and not path.stem.endswith("review")
 
 
 def _key(name: str) -> str:
@@ -144,7 +146,7 @@ class _Pairing:
     def by_place(self, path: Path, features: list[Feature], free: list[products.Files]) -> None:
         """An area holds for each scene that it meets. Labels must meet one `free` scene."""
         near = _below(path.parent, self.scenes) or self.scenes
-        if _is_area(features):
+        if _is_area(path, features):
             for scene in near:
                 if len(near) == 1 or self._meets(path, features, scene):
                     self.claims[scene][path] = features

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -26,7 +27,7 @@ from c_afbifpn.maritime.water import water_heights
 from c_afbifpn.scenes.scene import open_scene
 from c_afbifpn.scenes.synthetic import draw_sea
 
-from ..support import UTM, iou, write_raster
+from ..support import UTM, command, iou, write_raster
 from .layouts import write
 
 
@@ -116,6 +117,20 @@ def test_a_scene_may_be_called_an_area(ships, tmp_path):
     assert len(only_record(tmp_path)["annotations"]) == len(ships)
 
 
+def test_no_output_of_detect_becomes_labels(ships, tmp_path):
+    geojson(tmp_path / "a_labels.geojson", on_map(ships[:2]))
+    for suffix in ("geojson", "gpkg", "kml", "csv", "json"):
+        command("detect", tmp_path / "a.tif", "--output", tmp_path / f"a.{suffix}")
+    assert len(only_record(tmp_path)["annotations"]) == 2
+
+
+def test_a_reviewed_area_with_no_ships_is_background(ships, tmp_path):
+    rows = [{"class": "area", "image": "a.tif"}]
+    geojson(tmp_path / "a.review.geojson", on_map([shapely.box(0, 0, 200, 100)]), rows)
+    record = only_record(tmp_path)
+    assert (record["annotations"], round(record["area"].area)) == ([], 20_000)
+
+
 def test_a_review_in_pixels(sea, tmp_path):
     Image.fromarray(sea[0].clip(0, 255).astype(np.uint8)).save(tmp_path / "a.png")
     rows = [{"image": "a.png", "review": ""}] * len(sea[1])
@@ -171,7 +186,7 @@ def test_labels_in_a_safe_return_to_the_pixels_that_detect_placed(real_scenes, t
     boxes = np.array([[300.0, 200, 330, 215], [20_000, 15_000, 20_010, 15_030]])
     with open_scene(safe, colour=False) as scene:
         scene.place.water_height = water_heights(scene.place)
-        corners = measure(Detections(boxes), scene).corners
+        corners = measure(replace(Detections.blank(2), boxes=boxes), scene).corners
     geojson(safe.with_suffix(".geojson"), shapely.polygons(corners))
     assert boxes_of(only_record(tmp_path)) == pytest.approx(boxes, abs=0.2)
 
