@@ -49,7 +49,7 @@ def _cut(record: Record, cfg: CfgNode) -> Iterator[tuple[np.ndarray, list[dict[s
             pixels, origin = scaled(scene, window, own, zoom), np.array(window[:2])
             factors = pixels.shape[1::-1] / (window[2:] - origin)
             # What was not labelled becomes nodata, and so is neither object nor background.
-            grid = Affine.translation(*origin) * Affine.scale(*1 / factors)
+            grid = Affine(1 / factors[0], 0, origin[0], 0, 1 / factors[1], origin[1])
             pixels = pixels * ~geometry_mask([record["area"]], pixels.shape[:2], grid)[..., None]
             inside = np.flatnonzero(((middles >= origin) & (middles < window[2:])).all(1))
             if pixels.any():

@@ -152,6 +152,8 @@ def test_xview3(sea, tmp_path):
     assert middles == pytest.approx(np.array([[200.5, 100.5], [60.5, 50.5]]))
     assert [a["difficult"] for a in record["annotations"]] == [False, True]
     assert "not here: absent" in dataset.remarks[0]
+    windows = in_windows([record], load_config("ship.yaml"), tmp_path)
+    assert [a["bbox"] for a in windows[0]["annotations"]] == boxes_of(record).tolist()
 
 
 def test_a_spreadsheets_points(ships, tmp_path):
