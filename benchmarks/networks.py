@@ -23,9 +23,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from c_afbifpn.config_file import load_config
 from c_afbifpn.data.preprocess import to_tensor
+from c_afbifpn.data.rotated import rotated_boxes
 from c_afbifpn.engine.cuda_graph import replay_inference
 from c_afbifpn.engine.solver import Solver
-from c_afbifpn.modeling.build import build_detector
+from c_afbifpn.modeling.build import build_detector, is_rotated
 from c_afbifpn.runtime import tune_process
 from c_afbifpn.scenes.synthetic import draw_sea
 
@@ -75,6 +76,8 @@ def make_batch(cfg: CfgNode, height: int, width: int, count: int) -> list[dict[s
         amplitude, boxes = draw_sea(height, width, 4, rng, land=0.2)
         labels = torch.zeros(len(boxes), dtype=torch.long)
         truth = Instances((height, width), gt_boxes=Boxes(torch.tensor(boxes)), gt_classes=labels)
+        if is_rotated(cfg):
+            truth.gt_boxes = rotated_boxes(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
         pixels = amplitude.clip(0, 255).astype(np.uint8)[..., None]
         batch.append({"image": to_tensor(pixels, cfg), "instances": truth})
     return batch

@@ -56,6 +56,10 @@ def open_engine(
         on_torch = on_torch or (name == "auto" and device is None and _has_gpu())
         if source.startswith(ZOO_PREFIX) and twin.is_file() and not on_torch:
             return _openvino(twin, min_score)
+        exported = path.with_name("model.onnx")  # as `c-afbifpn train` leaves it in a run's folder
+        of_a_run = path.name == "model.safetensors" and path.with_name("config.yaml").is_file()
+        if of_a_run and exported.is_file() and name == "auto" and not on_torch:
+            return _openvino(exported, min_score)
         need_detectron2(f"{path.name}, unlike an ONNX file from `c-afbifpn export`,")
 
     from ..engine.torch_engine import TorchEngine

@@ -6,11 +6,13 @@ from detectron2.modeling import ResNet, build_resnet_backbone
 
 from ..errors import UserError
 from ..layers import ConvNorm
+from .stock_loading import check_stock_weights
 from .timm_backbone import TimmBackbone
 
 
 def build_bottom_up(cfg: CfgNode, input_shape: ShapeSpec) -> ResNet | TimmBackbone:
     """The ResNet of `MODEL.RESNETS`, frozen as `MODEL.BACKBONE.FREEZE_AT` says, or timm's."""
+    check_stock_weights(cfg)
     stages, wanted = cfg.MODEL.RESNETS.OUT_FEATURES, cfg.MODEL.FPN.IN_FEATURES
     if not wanted or not set(wanted) <= set(stages):
         raise UserError(

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..layers.residual import conv_norm, conv_relu, halving_stage
+from .stock_loading import check_stock_weights
 
 
 class ShipBackbone(Backbone):
@@ -41,4 +42,5 @@ class ShipBackbone(Backbone):
 
 @BACKBONE_REGISTRY.register()
 def build_ship_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> ShipBackbone:
+    check_stock_weights(cfg)
     return ShipBackbone(input_shape.channels, cfg.MODEL.SHIP.CHANNELS)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .opening import PILLOW_SUFFIXES, open_gdal, open_pillow
+from .opening import PILLOW_SUFFIXES, open_gdal
 from .placing import find_place
 from .raster import open_raster
 from .scaling import BACKGROUND, fit_scaling
@@ -35,13 +35,3 @@ def pixel_size(path: str | Path) -> float | None:
             (dataset.width / 2, dataset.height / 2),
         )
     return float(f"{place.pixel_metres(*middle).min():.3g}") if place else None
-
-
-def verify_image(path: str | Path) -> None:
-    """Raise if the pixels cannot be decoded."""
-    with open_pillow(path) as image:
-        if image is not None:
-            image.draft("L", (1, 1))  # A JPEG is then read whole, but decoded at an eighth.
-            image.load()
-    if image is None:
-        read_image(path)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import shapely
 import torch
+from detectron2.engine import DefaultPredictor
 from detectron2.structures import ImageList, Instances, pairwise_iou_rotated
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,7 +25,6 @@ from c_afbifpn.engine.job import prepare
 from c_afbifpn.errors import UserError
 from c_afbifpn.inference.detections import Detections
 from c_afbifpn.modeling.build import build_detector
-from c_afbifpn.modeling.stock_loading import check_stock_weights
 from c_afbifpn.scenes.synthetic import draw_sea
 from c_afbifpn.scoring import metrics
 from c_afbifpn.scoring.mistakes import find_mistakes
@@ -79,9 +79,9 @@ def test_a_scene_trains_into_a_model_for_detect(scene_folder, sea, tmp_path):
     statistics = [key for key in start.state if key.endswith("running_mean")]
     assert statistics
     assert all(torch.equal(tuned.state[key], start.state[key].float()) for key in statistics)
-    exact, light = (
-        Detector(run / name, 0.3)(sea[0]) for name in ("model.safetensors", "model.onnx")
-    )
+    detectors = Detector(run, 0.3, "cpu", "torch"), Detector(run, 0.3, "cpu")
+    assert type(detectors[1].engine).__name__ == "OpenVinoEngine"
+    exact, light = (detector(sea[0]) for detector in detectors)
     assert len(exact) >= len(sea[1])
     assert light.boxes == pytest.approx(exact.boxes, abs=0.1)
     assert {path.name for path in run.glob("pictures/*") if Image.open(path).width > 100} == {
@@ -385,7 +385,7 @@ def test_the_advice_on_safetensors_works(finished_run, tmp_path):
     cfg = model_zoo.get_config(DEMO)
     cfg.MODEL.WEIGHTS = str(shutil.copy(finished_run / "model.safetensors", tmp_path))
     with pytest.raises(UserError) as caught:
-        check_stock_weights(cfg)
+        DefaultPredictor(cfg)
     command(*str(caught.value).split("`")[1].split()[1:])
     assert "model" in torch.load(tmp_path / "model.pth")
 
