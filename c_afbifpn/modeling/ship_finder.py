@@ -120,7 +120,7 @@ def _assign(centres: Tensor, targets: list[Instances]) -> tuple[Tensor, ...]:
     middles = frames @ (boxes[..., :2] + boxes[..., 2:])[..., None] / 2
     middles = middles.masked_fill(~boxes.bool().any(2)[..., None, None], torch.inf)  # padding
 
-    def nearest(cores: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+    def nearest(cores: Tensor, centres: Tensor) -> tuple[Tensor, ...]:
         """(G, 2, 3) maps into the unit circle -> each cell's least distance, and its object."""
         away = (cores[..., :2] @ centres.T - cores[..., 2:]).square()
         return tuple((away[:, 0] + away[:, 1]).min(0))

@@ -30,20 +30,21 @@ class TimmBackbone(Backbone):
         super().__init__()
         if not timm.is_model(name):
             raise UserError(f"timm has no model '{name}'. Set MODEL.TIMM to one of its names.")
-        self.timm: Any = timm.create_model(name, pretrained)
+        model: Any = timm.create_model(name, pretrained)
         # Of several maps with one stride, the last counts.
         found = {
             f"res{info['reduction'].bit_length() - 1}": (i, info)
-            for i, info in enumerate(getattr(self.timm, "feature_info", ()))
+            for i, info in enumerate(getattr(model, "feature_info", ()))
         }
-        if not hasattr(self.timm, "forward_intermediates") or not set(out_features) <= set(found):
+        if not hasattr(model, "forward_intermediates") or not set(out_features) <= set(found):
             raise UserError(f"timm's {name} does not give the maps {list(out_features)}.")
         self._out_features, self.frozen_norms = list(out_features), frozen_norms
         self._indices = [found[key][0] for key in out_features]
         self._stages = [found[key][1]["module"] for key in out_features]
         self._out_feature_channels = {key: found[key][1]["num_chs"] for key in out_features}
         self._out_feature_strides = {key: found[key][1]["reduction"] for key in out_features}
-        self.timm.prune_intermediate_layers(self._indices, prune_norm=True)
+        model.prune_intermediate_layers(self._indices, prune_norm=True)
+        self.timm = model
 
     @property
     def stages(self) -> list[nn.Module]:

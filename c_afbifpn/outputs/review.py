@@ -102,7 +102,8 @@ def _view(sheet: Sheet, scene: Scene | None, side: int, pixels: float) -> tuple[
         size = np.array([scene.raster.width, scene.raster.height])
         signs, north = _upright(scene, size)
         if place and found.footprint:  # Where it is not all, `train` must know what was searched.
-            part, whole = shapely.from_wkt([found.footprint, footprint(place, (0, 0, *size))])
+            frame = 0, 0, scene.raster.width, scene.raster.height
+            part, whole = shapely.from_wkt([found.footprint, footprint(place, frame)])
             if whole and part.area < 0.99 * whole.area:
                 view["area"] = part.__geo_interface__
         step = math.ceil(max(math.sqrt(size.prod() / pixels), size.max() / 8192))

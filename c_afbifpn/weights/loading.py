@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..config_text import flatten
 from ..errors import UserError
+from .reading import resnet_name
 from .shared import Weights
 
 # Keys that change what weights compute without changing any tensor's shape.
@@ -71,9 +72,10 @@ def load_weights(
 
 def _named_for(model: nn.Module, weights: Weights) -> dict[str, Tensor]:
     state, prefix = weights.state, "backbone.bottom_up.timm."
-    timm = [any(key.startswith(prefix) for key in keys) for keys in (model.state_dict(), state)]
-    if timm == [True, False]:  # timm's own file
-        return {prefix + key: tensor for key, tensor in state.items()}
+    timm = [key.removeprefix(prefix) for key in model.state_dict() if key.startswith(prefix)]
+    if timm and not any(key.startswith(prefix) for key in state):  # timm's own file
+        own = {resnet_name(key): key for key in timm}  # A ResNet's was renamed as it was read.
+        return {prefix + own.get(key, key): tensor for key, tensor in state.items()}
     if weights.naming == "exact":
         return state
     if weights.naming == "caffe2":

@@ -144,14 +144,17 @@ def _interpret(content: dict[str, Any], source: str) -> Weights:
     )
 
 
+def resnet_name(name: str) -> str:
+    """torchvision's and timm's name for a ResNet's tensor -> Detectron2's."""
+    for pattern, replacement in _RESNET_RENAMES:
+        name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
+    return name
+
+
 def _rename_resnet(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """torchvision's and timm's names -> Detectron2's."""
-    renamed = {}
-    for key, tensor in state.items():
-        name = key.removeprefix(prefix)
-        if key.startswith(prefix) and name.startswith(("conv1.", "bn1.", "layer")):
-            for pattern, replacement in _RESNET_RENAMES:
-                name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
-            if not name.endswith("num_batches_tracked"):
-                renamed[name] = tensor
-    return renamed
+    parts = tuple(prefix + part for part in ("conv1.", "bn1.", "layer"))
+    return {
+        resnet_name(key.removeprefix(prefix)): tensor
+        for key, tensor in state.items()
+        if key.startswith(parts) and not key.endswith("num_batches_tracked")
+    }

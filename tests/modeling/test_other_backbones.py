@@ -19,7 +19,7 @@ from ..support import C_AFBIFPN, RETINAGATE, ROOT, small_config
 
 
 @pytest.mark.parametrize("config", [C_AFBIFPN, RETINAGATE])
-@pytest.mark.parametrize("name", ["efficientnet_b0", "convnext_atto"])
+@pytest.mark.parametrize("name", ["efficientnet_b0", "convnext_atto", "resnet18"])
 def test_timms_own_file_gives_timms_own_maps(config, name, tmp_path):
     original = timm.create_model(name).eval()
     safetensors.torch.save_file(original.state_dict(), path := tmp_path / "model.safetensors")
