@@ -55,6 +55,7 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
     ship.CROP_CHANNELS = (48, 96, 128)  # Of the second stage, at strides 4, 8 and 16
     ship.CROP_SIZE = 64  # The side that a candidate and its surroundings are resized to
     ship.CANDIDATE_SCORE = 0.05  # The first stage's lowest score that gets a closer look
+    ship.TWO_VIEWS = False  # At inference, the second stage also sees each crop transposed
     ship.HULLS = True  # Report lengths and axes. Training clears it if no label has an outline
 
     # "sar": one grey band, detected in tiles. "photo": colour, resized whole.

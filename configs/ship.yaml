@@ -4,6 +4,8 @@ MODEL:
   META_ARCHITECTURE: ShipDetector
   BACKBONE:
     NAME: build_ship_backbone
+  SHIP:
+    TWO_VIEWS: True
   ROI_HEADS:
     NUM_CLASSES: 1
     BATCH_SIZE_PER_IMAGE: 10

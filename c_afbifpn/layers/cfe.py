@@ -63,4 +63,7 @@ class CFE(nn.Module):
         *parts, shortcut = self.reduce(x).split(self.widths, dim=1)
         # B3 needs the most memory, so it runs before the others hold any.
         outputs = [self.branches[i](parts[i].relu()) for i in (2, 1, 0)]
+        for output in outputs if x.is_cpu else ():
+            if output.requires_grad:  # Batch norm is ten times slower on a slice of a gradient.
+                output.register_hook(lambda g: g.contiguous(memory_format=torch.channels_last))
         return torch.cat(outputs[::-1], dim=1).add_(shortcut)  # Eq. 4

@@ -4,6 +4,8 @@ It samples the nine taps of every cell and applies one 1x1 convolution to them. 
 layout of torchvision's `deform_conv2d`: (dy, dx) for each tap, taps in row-major order.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -11,6 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 from .conv import ConvNorm
 from .sampling import as_table, sample_bilinear
+
+CACHED_VALUES = 2**17  # of the input. The taps of so many stay in a CPU's cache.
 
 
 class DeformConv(ConvNorm):
@@ -24,12 +28,13 @@ class DeformConv(ConvNorm):
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         offset = self.offset(x)
         offset = offset.to(torch.promote_types(offset.dtype, torch.float32))
-        if self.training and torch.is_grad_enabled():
-            # The taps take nine times the input's memory, and little time to sample again.
-            return checkpoint(
-                _deform, x, offset, weight, bias, use_reentrant=False, preserve_rng_state=False
-            )
-        return _deform(x, offset, weight, bias)
+        if not (self.training and torch.is_grad_enabled()):
+            return _deform(x, offset, weight, bias)
+        # The taps take nine times the input's memory, and little time to sample again.
+        deform = partial(checkpoint, _deform, use_reentrant=False, preserve_rng_state=False)
+        images = max(CACHED_VALUES // x[0].numel(), 1) if x.is_cpu else len(x)
+        parts = zip(x.split(images), offset.split(images), strict=True)
+        return torch.cat([deform(*part, weight, bias) for part in parts])
 
 
 def _deform(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

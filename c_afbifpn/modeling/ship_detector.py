@@ -48,7 +48,9 @@ class ShipDetector(nn.Module):
         ship, heads = cfg.MODEL.SHIP, cfg.MODEL.ROI_HEADS
         return {
             "backbone": build_backbone(cfg, ShapeSpec(channels=1)),
-            "refiner": Refiner(ship.CROP_CHANNELS, ship.CROP_SIZE, heads.NUM_CLASSES),
+            "refiner": Refiner(
+                ship.CROP_CHANNELS, ship.CROP_SIZE, heads.NUM_CLASSES, ship.TWO_VIEWS
+            ),
             "crops_per_image": heads.BATCH_SIZE_PER_IMAGE,
             "candidate_score": ship.CANDIDATE_SCORE,
             "test_score_thresh": heads.SCORE_THRESH_TEST,

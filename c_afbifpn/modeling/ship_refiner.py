@@ -49,9 +49,16 @@ class Refined(NamedTuple):
 
 
 class Refiner(nn.Module):
-    def __init__(self, channels: Sequence[int], crop_size: int, classes: int) -> None:
+    """With `two_views`, inference averages its answers for each crop and for its transpose.
+
+    A mirror would not do: it turns round the part of a pixel by which labels lie off their ships.
+    """
+
+    def __init__(
+        self, channels: Sequence[int], crop_size: int, classes: int, two_views: bool = False
+    ) -> None:
         super().__init__()
-        self.crop_size = crop_size
+        self.crop_size, self.two_views = crop_size, two_views
         stages = (halving_stage(a, b) for a, b in pairwise(channels))
         self.body = nn.Sequential(conv_relu(1, channels[0], 8, 4), Residual(channels[0]), *stages)
         cells = (crop_size // 2 ** (len(channels) + 1)) ** 2
@@ -72,16 +79,32 @@ class Refiner(nn.Module):
         )
         sides = 1.4 * sizes + 0.3 * sizes.amax(1, keepdim=True) + 20
         views = crops(images, owners, centres, sides, self.crop_size) / GREY_UNIT
-        features = self.hidden(self.body(views).permute(0, 2, 3, 1).flatten(1))
-        with torch.autocast(images.device.type, enabled=False):
-            scale = torch.cat([(sides / self.crop_size).log(), 4 * sizes / sides - 2], dim=1)
-            features = (features.float() + self.scale(scale)).relu()
-            geometry, logits = self.geometry(features), self.classifier(features)
+        scale = torch.cat([(sides / self.crop_size).log(), 4 * sizes / sides - 2], dim=1)
+        if self.two_views and not self.training:
+            geometry, logits = self._judge_both_ways(views, scale)
+        else:
+            geometry, logits = self._judge(views, scale)
         half = sizes / 2 * (0.4 * geometry[:, 2:4]).clamp(-2, 2).exp()
         centres = centres + 0.2 * geometry[:, :2] * sizes
         boxes = torch.cat([centres - half, centres + half], dim=1)
         hulls = torch.cat([0.3 * geometry[:, 5:6] - 0.7, geometry[:, 6:]], dim=1)
         return Refined(boxes, logits, geometry[:, 4], hulls, sides)
+
+    def _judge(self, views: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+        """(K, 8) shift and growth in x and y, quality and hull, and the (K, C) classes' logits."""
+        features = self.hidden(self.body(views).permute(0, 2, 3, 1).flatten(1))
+        with torch.autocast(views.device.type, enabled=False):
+            features = (features.float() + self.scale(scale)).relu()
+            return self.geometry(features), self.classifier(features)
+
+    def _judge_both_ways(self, views: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+        count, swap = views.shape[0], [1, 0, 3, 2]
+        geometry, logits = self._judge(
+            torch.cat([views, views.transpose(2, 3)]), torch.cat([scale, scale[:, swap]])
+        )
+        signs = geometry.new_tensor([1, 1, 1, 1, 1, 1, -1, 1])  # θ becomes 90° - θ.
+        turned = geometry[count:, [*swap, 4, 5, 6, 7]] * signs
+        return (geometry[:count] + turned) / 2, (logits[:count] + logits[count:]) / 2
 
     def losses(
         self,

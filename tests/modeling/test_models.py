@@ -66,11 +66,11 @@ def test_detectron2_reads_every_config_as_we_do(name):
     assert cfg == load_config(name)
 
 
-@pytest.mark.parametrize(("table", "prefix"), [("SSDD", "faster_rcnn"), ("Aquarium", "retinanet")])
-def test_the_rows_of_an_ablation_are_different_networks(table, prefix):
-    names = [name for name in LEAVES if name.startswith(f"{table}/{prefix}")]
+@pytest.mark.parametrize(("prefix", "rows"), [("SSDD/faster_rcnn", 6), ("Aquarium/retinanet", 5)])
+def test_the_rows_of_an_ablation_are_different_networks(prefix, rows):
+    names = [name for name in LEAVES if name.startswith(prefix)]
     backbones = [build_backbone(small_config(name)) for name in names]
-    assert len({(*b.state_dict(), *b.output_shape()) for b in backbones}) == len(names) == 5
+    assert len({(*b.state_dict(), *b.output_shape()) for b in backbones}) == len(names) == rows
 
 
 @pytest.mark.parametrize("builder", BUILDERS)

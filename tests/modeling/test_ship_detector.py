@@ -12,7 +12,7 @@ from c_afbifpn.config_file import load_config
 from c_afbifpn.engine.muon import orthogonalise
 from c_afbifpn.layers.crops import crops
 from c_afbifpn.modeling.build import build_detector
-from c_afbifpn.modeling.ship_refiner import Refined
+from c_afbifpn.modeling.ship_refiner import Refined, Refiner
 from c_afbifpn.weights import read_weights
 
 from ..data.layouts import coco_json, write
@@ -39,6 +39,22 @@ def test_a_hull_comes_back_from_a_stretched_crop(angle, length):
     hull = [np.log(np.hypot(*axis / sides)), 0.6 * np.cos(2 * turn), 0.6 * np.sin(2 * turn)]
     refined = Refined(None, None, None, torch.tensor([hull]), torch.tensor(sides[None]))
     assert refined.axes()[0].numpy() == pytest.approx(axis, abs=0.01)
+
+
+@torch.no_grad()
+def test_with_two_views_a_transposed_image_gives_the_transposed_answer():
+    torch.manual_seed(0)
+    refiner = Refiner((16, 16), 32, 2, two_views=True).eval()
+    torch.nn.init.normal_(refiner.geometry.weight, std=0.1)
+    image, owners = torch.rand(1, 1, 90, 120) * 255, torch.zeros(2).long()
+    boxes, swap = torch.tensor([[30.0, 35, 55, 45], [60, 30, 70, 50]]), [1, 0, 3, 2]
+    plain, turned = refiner(image, owners, boxes), refiner(image.mT, owners, boxes[:, swap])
+    assert (plain.boxes - boxes).abs().max() > 0.1
+    torch.testing.assert_close(turned.boxes[:, swap], plain.boxes, atol=0.01, rtol=0)
+    torch.testing.assert_close(turned.logits, plain.logits, atol=0.001, rtol=0)
+    x, y = plain.axes().T
+    torch.testing.assert_close(turned.axes().prod(1), x * y, atol=0.1, rtol=0.01)
+    torch.testing.assert_close(turned.axes()[:, 0].abs(), y.abs(), atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize("shape", [(20, 50), (50, 20)])
