@@ -1,6 +1,6 @@
 """Train every row of an ablation table, and print the table. Run it again to resume.
 
-Usage: python tools/ablate.py TABLE [--seeds N] [--ends-seeds N] [--full] [KEY VALUE ...]
+Usage: python tools/ablate.py TABLE|all [--seeds N] [--ends-seeds N] [--full] [KEY VALUE ...]
 """
 
 import argparse
@@ -21,7 +21,7 @@ TABLES = {
     "ssdd": (
         [
             f"SSDD/faster_rcnn_R_50_{n}"
-            for n in ("FPN", "BiFPN", "CFE_BiFPN", "AFBiFPN", "C_AFBiFPN")
+            for n in ("FPN", "BiFPN", "CFE_BiFPN", "AFBiFPN", "C_AFBiFPN_literal", "C_AFBiFPN")
         ],
         "",
         _R18 + "INPUT.PATCH.SIZE 224 MODEL.ROI_BOX_HEAD.FC_DIM 256 "
@@ -36,8 +36,7 @@ TABLES = {
     "voc100": (
         [f"PascalVOC/retinanet_R_50_{n}" for n in _RETINAGATE],
         "DATASETS.TRAIN voc2007_3class_100 DATASETS.TEST voc2007_3class_100_val",
-        # VOC's large objects train P7. On a small patch all of its cells touch the border, and it
-        # then fires on the inner cells of a whole image.
+        # Whole images, because VOC's objects would not fit on a patch.
         _RETINANET_R18 + "INPUT.MIN_SIZE_TRAIN 192,224,256,288 INPUT.MIN_SIZE_TEST 256 "
         "SOLVER.MAX_ITER 400",
     ),
@@ -46,16 +45,21 @@ TABLES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=TABLES)
+    parser.add_argument("table", choices=[*TABLES, "all"])
     parser.add_argument("--seeds", type=int, default=1, help="for every row")
     parser.add_argument("--ends-seeds", type=int, default=0, help="for the first and the last row")
     parser.add_argument("--full", action="store_true", help="the configs' own size and schedule")
     parser.add_argument("--output", type=Path, default=Path("output/ablations"))
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="for every row alike")
     args = parser.parse_intermixed_args()
-    configs, data, reduced = TABLES[args.table]
+    for table in TABLES if args.table == "all" else [args.table]:
+        ablate(table, args)
+
+
+def ablate(table: str, args: argparse.Namespace) -> None:
+    configs, data, reduced = TABLES[table]
     options = [*data.split(), *([] if args.full else reduced.split()), *args.opts]
-    rows = {name: args.output / args.table / Path(name).name.split("_R_50_")[1] for name in configs}
+    rows = {name: args.output / table / Path(name).name.split("_R_50_")[1] for name in configs}
     ends = [configs[0], configs[-1]]
     for name in (*ends, *configs[1:-1]):  # The ends come first, to learn the noise.
         for seed in range(1, max(args.seeds, args.ends_seeds * (name in ends)) + 1):
@@ -65,9 +69,7 @@ def main() -> None:
             command = [sys.executable, ROOT / "train_net.py", *words, "OUTPUT_DIR", folder]
             if status := subprocess.call(command):
                 sys.exit(status)
-    cli.main(
-        ["compare", *map(str, rows.values()), "--figure", str(args.output / f"{args.table}.png")]
-    )
+    cli.main(["compare", *map(str, rows.values()), "--figure", str(args.output / f"{table}.png")])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# The shipped model: a small C-AFBiFPN, trained for other sensors, scales and mostly empty scenes.
+# The zoo's small C-AFBiFPN.
 _BASE_: Base-SSDD.yaml
 MODEL:
   WEIGHTS: hf://timm/resnet18.tv_in1k/model.safetensors
@@ -26,17 +26,15 @@ MODEL:
     CLS_AGNOSTIC_BBOX_REG: True
     FC_DIM: 256
     BBOX_REG_LOSS_WEIGHT: 3.0
+  ROI_BOX_CASCADE_HEAD:
+    IOUS: [0.5, 0.65, 0.8]
 INPUT:
   PATCH:
-    SIZE: 276  # No multiple of 32, so that the model meets the padding that images get.
-    SCALE: [0.5, 1.6]
-  TONE:
-    GAIN: 2.5
-    GAMMA: 1.6
-    SPECKLE: 0.35
+    SIZE: 212  # No multiple of 32, so that the model meets the padding that images get.
 SOLVER:
+  OPTIMIZER: Muon
   IMS_PER_BATCH: 8
-  BASE_LR: 0.0004
-  RESNET_LR_FACTOR: 1.0
-  WARMUP_ITERS: 200
+  BASE_LR: 0.001
+  RESNET_LR_FACTOR: 0.4
+  WARMUP_ITERS: 100
   MAX_ITER: 20000
