@@ -1,0 +1,66 @@
+# python train_net.py --config-file results/ship/fourth/config.yaml OUTPUT_DIR FOLDER MODEL.WEIGHTS FILE
+DATALOADER: {FILTER_EMPTY_ANNOTATIONS: false, NUM_WORKERS: 0}
+DATASETS:
+  CLASSES: []
+  TEST: [hrsid_val, opensarship_val]
+  TRAIN: [ssdd_train, hrsid_train, opensarship_train, opensarship_train]
+INPUT:
+  DIHEDRAL: true
+  FLIP_UNTIL: 1.0
+  FORMAT: RGB
+  MIN_SIZE_TEST: 0
+  MIN_SIZE_TRAIN: [0]
+  MODALITY: sar
+  PATCH:
+    BACKGROUND: 0.25
+    COARSE: 0.08
+    HARD: 0.4
+    MOSAIC: 0.45
+    PASTE: 0.3
+    ROTATE: 0.3
+    SCALE: [0.35, 1.7]
+    SIDELOBES: 0.12
+    SIZE: 256
+    UNZOOMED: 0.4
+  PIXEL_METRES: [2.0, 15.0]
+  SCALING: speckle-1
+  TONE: {GAIN: 2.0, GAMMA: 1.6, PROBABILITY: 0.7, SPECKLE: 0.4}
+  UNITS: auto
+MODEL:
+  AFBIFPN:
+    ATTENTION: {ENABLED: true, HEAD_CHANNELS: 32, LCE_KERNEL: 5, NUM_REGIONS: 0, OWN_REGION: false,
+      PRE_NORM: false, REGION_SIZE: 4, RESIDUAL: false, TOPK: 4}
+    CFE:
+      BRANCH_CHANNELS: []
+      DILATIONS: [3, 5]
+      ENABLED: true
+    NODE_CONV: true
+    NORM: BN
+    NUM_REPEATS: 1
+    ZOOM: 1
+  BACKBONE: {NAME: build_ship_backbone}
+  META_ARCHITECTURE: ShipDetector
+  RETINAGATE: {FUSION: true, GATE: true, GATE_REDUCTION: 16, SCALE: false, SE: true,
+    SE_REDUCTION: 16}
+  RETINANET: {NUM_CLASSES: 1}
+  ROI_BOX_CASCADE_HEAD:
+    BBOX_REG_WEIGHTS:
+    - [10.0, 10.0, 5.0, 5.0]
+    - [20.0, 20.0, 10.0, 10.0]
+    - [30.0, 30.0, 15.0, 15.0]
+  ROI_HEADS: {BATCH_SIZE_PER_IMAGE: 10, NUM_CLASSES: 1, SCORE_THRESH_TEST: 0.01}
+  SHIP:
+    CANDIDATE_SCORE: 0.05
+    CHANNELS: [32, 64, 96, 128]
+    CROP_CHANNELS: [48, 96, 128]
+    CROP_SIZE: 64
+    HULLS: true
+    TWO_VIEWS: true
+  TIMM: ''
+SEED: 4
+SOLVER: {BASE_LR: 0.0018, CHECKPOINT_PERIOD: 2000, EMA_DECAY: 0.999, FREEZE_NORMS: false,
+  IMS_PER_BATCH: 12, KEEP_CHECKPOINTS: 2, LR_SCHEDULER_NAME: WarmupCosineLR, MAX_GRAD_NORM: 20.0,
+  MAX_ITER: 10000, OPTIMIZER: Muon, PRECISION: auto, RESNET_LR_FACTOR: 1.0, WARMUP_ITERS: 100,
+  WEIGHT_DECAY: 0.05}
+TEST: {KEEP_BEST: false}
+VERSION: 2
