@@ -1,4 +1,4 @@
-# The zoo's small C-AFBiFPN.
+# The zoo's small C-AFBiFPN. docs/ship_lite.md has the run that gave its weights.
 _BASE_: Base-SSDD.yaml
 MODEL:
   WEIGHTS: hf://timm/resnet18.tv_in1k/model.safetensors
