@@ -8,13 +8,13 @@ MODEL:
   FPN:
     IN_FEATURES: [res3, res4, res5]
     NORM: BN
+  RETINAGATE:
+    SCALE: True
   RETINANET:
     NORM: BN  # with statistics for each level
-    IN_FEATURES: [p3, p4, p5, p6, p7, fused]
     SMOOTH_L1_LOSS_BETA: 0.0
   ANCHOR_GENERATOR:
-    # The fused map has P3's stride, and takes its anchors.
-    SIZES: [[24, 30, 38], [48, 60, 76], [96, 121, 152], [192, 242, 305], [384, 484, 610], [24, 30, 38]]
+    SIZES: [[24, 30, 38], [48, 60, 76], [96, 121, 152], [192, 242, 305], [384, 484, 610]]
 INPUT:
   TONE:
     PROBABILITY: 0.5

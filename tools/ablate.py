@@ -28,7 +28,10 @@ TABLES = {
         "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE 64 SOLVER.RESNET_LR_FACTOR 0.1 SOLVER.MAX_ITER 1200",
     ),
     "aquarium": (
-        [f"Aquarium/retinanet_R_50_{n}" for n in (*_RETINAGATE[:3], "SE_SumFPN", "SE_GFPN")],
+        [
+            f"Aquarium/retinanet_R_50_{n}"
+            for n in (*_RETINAGATE[:3], "SE_SumFPN", "SE_GFPN_literal", "SE_GFPN")
+        ],
         "",
         _RETINANET_R18 + "INPUT.PATCH.SIZE 256 INPUT.PATCH.SCALE 0.7,1.4 INPUT.PATCH.BACKGROUND 0 "
         "INPUT.MIN_SIZE_TEST 384 SOLVER.MAX_ITER 1500",

@@ -1,4 +1,4 @@
-# The control: the same extra map, with no gate.
+# The control: the same fused map, with no gate.
 _BASE_: Base-Aquarium.yaml
 MODEL:
   RETINAGATE:

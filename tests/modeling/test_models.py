@@ -66,7 +66,7 @@ def test_detectron2_reads_every_config_as_we_do(name):
     assert cfg == load_config(name)
 
 
-@pytest.mark.parametrize(("prefix", "rows"), [("SSDD/faster_rcnn", 6), ("Aquarium/retinanet", 5)])
+@pytest.mark.parametrize(("prefix", "rows"), [("SSDD/faster_rcnn", 6), ("Aquarium/retinanet", 6)])
 def test_the_rows_of_an_ablation_are_different_networks(prefix, rows):
     names = [name for name in LEAVES if name.startswith(prefix)]
     backbones = [build_backbone(small_config(name)) for name in names]
