@@ -59,9 +59,15 @@ def run(job: Job) -> None:
 
 def _start_log(folder: Path, job: Job) -> None:
     logging.raiseExceptions = False  # A full disk is reported once, by the write that matters.
+    setup_logger.cache_clear()
     for name in ("detectron2", "c_afbifpn"):
-        output = str(folder) if comm.is_main_process() else None
+        output, log = str(folder) if comm.is_main_process() else None, logging.getLogger(name)
+        # Those of an earlier run in this process would write into that run's log.
+        log.handlers = others = [handler for handler in log.handlers if handler.name != __name__]
+        count = len(others)
         setup_logger(output, comm.get_rank(), name=name, color=sys.stdout.isatty())
+        for handler in log.handlers[count:]:
+            handler.name = __name__
     for remark in job.remarks:
         logger.warning(remark)
 

@@ -94,13 +94,19 @@ def test_a_scene_trains_into_a_model_for_detect(scene_folder, sea, tmp_path):
 
 def test_the_best_weights_outlast_a_resume(scene_folder, tmp_path, monkeypatch):
     monkeypatch.setattr(recipe, "_export", lambda *_: None)
-    ruinous = QUICK | {"SOLVER.BASE_LR": 0.05, "SOLVER.EMA_DECAY": 0.0}
+    ruinous = QUICK | {"SOLVER.BASE_LR": 0.5, "SOLVER.EMA_DECAY": 0.0}
     recipe.train_folder(scene_folder, tmp_path / "run", steps=4, options=ruinous)
     recipe.train_folder(scene_folder, tmp_path / "run", steps=6, resume=True)
     assert "from iteration 4" in log(tmp_path / "run")
     kept = read_weights(tmp_path / "run/model.safetensors").state
     torch.testing.assert_close(kept, read_weights(SHIP).state, check_dtype=False)
     assert "No checkpoint beat the starting model" in log(tmp_path / "run")
+
+
+def test_two_runs_in_one_process_keep_their_own_logs(chips, tmp_path):
+    for name in "ab":
+        train(chips, tmp_path / name, "SOLVER.MAX_ITER", 1)
+    assert [log(tmp_path / name).count("Training on") for name in "ab"] == [1, 1]
 
 
 def test_the_start_goes_by_the_data(chips, datasets):

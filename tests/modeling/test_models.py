@@ -22,7 +22,7 @@ from c_afbifpn.engine.solver import Solver, build_optimizer
 from c_afbifpn.modeling.build import build_detector
 from c_afbifpn.modeling.roi_heads import RowPooler
 
-from ..support import C_AFBIFPN, FROM_SCRATCH, RETINAGATE, read_json, small_config, train
+from ..support import C_AFBIFPN, EXTRA_MAP, FROM_SCRATCH, RETINAGATE, read_json, small_config, train
 
 LEAVES = sorted(
     path.relative_to(CONFIGS).as_posix()
@@ -54,6 +54,9 @@ def assert_all_learn(model, idle="^$"):
 def test_every_parameter_of_every_config_gets_a_gradient(name):
     cfg = small_config(name, "MODEL.RESNETS.NORM", "BN")
     model = build_model(cfg)
+    for key, parameter in model.named_parameters():
+        if key.endswith((".scale", ".scales")):  # What they scale learns once they leave 0.
+            parameter.data.fill_(0.1)
     backward(model, make_batch(cfg, 75, 101, 2))
     assert_all_learn(model)
 
@@ -124,7 +127,7 @@ def test_only_what_imagenet_trained_learns_slowly(name):
     }
 
 
-@pytest.mark.parametrize("name", [C_AFBIFPN, RETINAGATE, "SSDD/ship_lite.yaml"])
+@pytest.mark.parametrize("name", [C_AFBIFPN, RETINAGATE, EXTRA_MAP, "SSDD/ship_lite.yaml"])
 def test_whole_model_equals_its_literal_form(name):
     # Batch statistics of a few cells would magnify rounding, so the norms are frozen.
     cfg = small_config(name, "MODEL.AFBIFPN.NORM", "FrozenBN", "MODEL.PIXEL_STD", [600.0] * 3)
@@ -132,7 +135,7 @@ def test_whole_model_equals_its_literal_form(name):
     cfg.MODEL.RETINANET.SCORE_THRESH_TEST = 0.0
     model, batch, results = build_model(cfg), make_batch(cfg, 90, 131, 2), []
     for key, parameter in model.named_parameters():
-        if "offset" in key or "subnet" in key:  # At their start, these pass next to nothing.
+        if any(word in key for word in ("offset", "subnet", "scales")):  # These start near zero.
             parameter.data.normal_(0, 0.1)
     for network in (literal_model(build_model(with_stock_heads(cfg)), model), model):
         losses = backward(network, batch)
@@ -148,7 +151,7 @@ def test_whole_model_equals_its_literal_form(name):
 
 
 def test_the_level_head_equals_the_stock_one_and_keeps_no_count():
-    cfg = small_config(RETINAGATE)
+    cfg = small_config(EXTRA_MAP)
     ours, stock = build_detector(cfg).head.double(), build_model(cfg).head.double()
     for parameter in ours.parameters():
         parameter.data.normal_(0, 0.3)
