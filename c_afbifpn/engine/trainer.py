@@ -60,13 +60,13 @@ def run(job: Job) -> None:
 def _start_log(folder: Path, job: Job) -> None:
     logging.raiseExceptions = False  # A full disk is reported once, by the write that matters.
     setup_logger.cache_clear()
-    for name in ("detectron2", "c_afbifpn"):
-        output, log = str(folder) if comm.is_main_process() else None, logging.getLogger(name)
+    output = str(folder) if comm.is_main_process() else None
+    for log in map(logging.getLogger, ("detectron2", "c_afbifpn")):
         # Those of an earlier run in this process would write into that run's log.
-        log.handlers = others = [handler for handler in log.handlers if handler.name != __name__]
-        count = len(others)
-        setup_logger(output, comm.get_rank(), name=name, color=sys.stdout.isatty())
-        for handler in log.handlers[count:]:
+        others = [handler for handler in log.handlers if handler.name != __name__]
+        log.handlers = others.copy()
+        setup_logger(output, comm.get_rank(), name=log.name, color=sys.stdout.isatty())
+        for handler in set(log.handlers) - set(others):
             handler.name = __name__
     for remark in job.remarks:
         logger.warning(remark)

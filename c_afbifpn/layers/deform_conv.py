@@ -32,7 +32,9 @@ class DeformConv(ConvNorm):
             return _deform(x, offset, weight, bias)
         # The taps take nine times the input's memory, and little time to sample again.
         deform = partial(checkpoint, _deform, use_reentrant=False, preserve_rng_state=False)
-        images = max(CACHED_VALUES // x[0].numel(), 1) if x.is_cpu else len(x)
+        images = max(CACHED_VALUES // x[0].numel(), 1)
+        if not x.is_cpu or images >= len(x):
+            return deform(x, offset, weight, bias)
         parts = zip(x.split(images), offset.split(images), strict=True)
         return torch.cat([deform(*part, weight, bias) for part in parts])
 

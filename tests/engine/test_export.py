@@ -97,7 +97,7 @@ def test_a_named_engine_exports_the_weights(sea, tmp_path, monkeypatch):
     assert 0.8 < iou(expected.boxes, found.boxes).max(1).min() < 0.9999
 
 
-@pytest.mark.parametrize("name", [EXTRA_MAP, C_AFBIFPN])
+@pytest.mark.parametrize("name", [RETINAGATE, EXTRA_MAP, C_AFBIFPN])
 def test_several_classes_in_colour_give_the_same_boxes(name, tmp_path):
     options = ["INPUT.MODALITY", "photo", "INPUT.FORMAT", "BGR", "INPUT.MIN_SIZE_TEST", 0]
     options += ["MODEL.ROI_HEADS.NUM_CLASSES", 3, "MODEL.RETINANET.NUM_CLASSES", 3]
