@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 import shapely
 from detectron2.config import CfgNode
-from rasterio import Affine
-from rasterio.features import geometry_mask
 
 from ..inference.tiling import tile_windows
 from ..inference.views import choose_zoom
@@ -49,8 +47,13 @@ def _cut(record: Record, cfg: CfgNode) -> Iterator[tuple[np.ndarray, list[dict[s
             pixels, origin = scaled(scene, window, own, zoom), np.array(window[:2])
             factors = pixels.shape[1::-1] / (window[2:] - origin)
             # What was not labelled becomes nodata, and so is neither object nor background.
+            from rasterio import Affine, features  # Training on images needs no GDAL.
+
             grid = Affine(1 / factors[0], 0, origin[0], 0, 1 / factors[1], origin[1])
-            pixels = pixels * ~geometry_mask([record["area"]], pixels.shape[:2], grid)[..., None]
+            pixels = (
+                pixels
+                * ~features.geometry_mask([record["area"]], pixels.shape[:2], grid)[..., None]
+            )
             inside = np.flatnonzero(((middles >= origin) & (middles < window[2:])).all(1))
             if pixels.any():
                 yield pixels, [_moved(record["annotations"][i], origin, factors) for i in inside]

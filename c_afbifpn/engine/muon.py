@@ -3,6 +3,7 @@
 PyTorch's own takes no convolutions, and leaves biases and norms to a second optimiser.
 """
 
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -15,14 +16,14 @@ MIN_SIDE = 16  # Thinner matrices, such as a head's outputs, are left to Adam.
 MOMENTUM, SQUARE_MOMENTUM = 0.95, 0.99
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """(rows, columns) -> the same singular vectors, with singular values near 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
-    x = matrix / (matrix.norm() + 1e-12)
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """(N, rows, columns) -> the same singular vectors, with singular values near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    x = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)
     for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
     return x
 
 
@@ -37,14 +38,30 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             rate, decay = group["lr"], group["weight_decay"]
             weights = [p for p in group["params"] if p.grad is not None]
+            alike = defaultdict(list)
             for weight in weights:
                 state = self.state[weight]
                 for name in ("mean", "square")[: 1 + _is_thin(weight)]:
                     if name not in state:
                         state[name] = torch.zeros_like(weight)
                 if not _is_thin(weight):
-                    weight.mul_(1 - rate * decay).sub_(_direction(weight, state), alpha=rate)
+                    alike[len(weight), weight[0].numel()].append(weight)
+            for matrices in alike.values():  # One at a time, they would leave a GPU idle.
+                self._muon(matrices, rate, decay)
             self._adam(list(filter(_is_thin, weights)), rate, decay)
+
+    def _muon(self, weights: list[Any], rate: float, decay: float) -> None:
+        """Each weight has as many outputs, and as many values, as the others."""
+        means, gradients = [self.state[w]["mean"] for w in weights], [w.grad for w in weights]
+        torch._foreach_lerp_(means, gradients, 1 - MOMENTUM)
+        # Inputs go last, as they lie in channels-last weights.
+        ahead = [x.movedim(1, -1) for x in torch._foreach_lerp(gradients, means, MOMENTUM)]
+        matrices = torch.stack([x.flatten(1) for x in ahead])
+        fast = low_precision(matrices.device) == torch.bfloat16
+        updates = orthogonalise(matrices.bfloat16() if fast else matrices).to(matrices.dtype)
+        steps = [u.view(x.shape).movedim(-1, 1) for u, x in zip(updates, ahead, strict=True)]
+        torch._foreach_mul_(weights, 1 - rate * decay)
+        torch._foreach_sub_(weights, steps, alpha=rate * 0.2 * max(matrices.shape[1:]) ** 0.5)
 
     def _adam(self, weights: list[Tensor], rate: float, decay: float) -> None:
         states = [self.state[weight] for weight in weights]
@@ -72,11 +89,3 @@ class Muon(torch.optim.Optimizer):
 
 def _is_thin(weight: Tensor) -> bool:
     return min(len(weight), weight.numel() // len(weight)) < MIN_SIDE
-
-
-def _direction(weight: Any, state: dict[str, Tensor]) -> Tensor:
-    mean = state["mean"].lerp_(weight.grad, 1 - MOMENTUM)
-    ahead = weight.grad.lerp(mean, MOMENTUM).movedim(1, -1)  # as channels-last weights lie
-    fast = low_precision(weight.device) == torch.bfloat16
-    update = orthogonalise(ahead.reshape(len(weight), -1).to(torch.bfloat16 if fast else None))
-    return update.view(ahead.shape).movedim(-1, 1) * (0.2 * max(update.shape) ** 0.5)

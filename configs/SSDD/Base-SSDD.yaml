@@ -1,5 +1,10 @@
 _BASE_: ../Base-RCNN.yaml
 MODEL:
+  AFBIFPN:
+    ATTENTION:
+      PRE_NORM: True
+      RESIDUAL: True
+      OWN_REGION: True
   # The median ship is 24 x 28 px, and one in twenty is under 10 px.
   ANCHOR_GENERATOR:
     SIZES: [[16], [32], [64], [128], [256]]

@@ -5,3 +5,6 @@ MODEL:
     NODE_CONV: False
     ATTENTION:
       NUM_REGIONS: 8
+      PRE_NORM: False
+      RESIDUAL: False
+      OWN_REGION: False
