@@ -26,7 +26,7 @@ INPUT:
   DIHEDRAL: True
   FLIP_UNTIL: 0.7
   PATCH:
-    SIZE: 256
+    SIZE: 240  # No multiple of 32, so that the model meets the padding that images get.
     SCALE: [0.6, 1.5]
     UNZOOMED: 0.6
     HARD: 0.25

@@ -30,7 +30,7 @@ MODEL:
     IOUS: [0.5, 0.65, 0.8]
 INPUT:
   PATCH:
-    SIZE: 212  # No multiple of 32, so that the model meets the padding that images get.
+    SIZE: 212
 SOLVER:
   OPTIMIZER: Muon
   IMS_PER_BATCH: 8
