@@ -2,6 +2,11 @@
 _BASE_: Base-SSDD.yaml
 MODEL:
   WEIGHTS: hf://timm/resnet18.tv_in1k/model.safetensors
+  AFBIFPN:
+    ATTENTION:
+      PRE_NORM: False
+      RESIDUAL: False
+      OWN_REGION: False
   BACKBONE:
     FREEZE_AT: 1
   # res5 holds three quarters of a ResNet-18's weights. The neck makes P5 from P4 instead.
