@@ -26,13 +26,10 @@ def fold_for_inference(model: nn.Module) -> None:
         if isinstance(module, BasicBlock | BottleneckBlock) and module.conv1.norm is None:
             module.forward = partial(_block, module)
         elif isinstance(module, CFE) and module.reduce.norm is None:
-            module.branches = nn.ModuleList(
-                nn.Sequential(_Rectified(first), _Rectified(second), last)
-                for first, _, second, _, last in map(list, module.branches)  # type: ignore[arg-type]
-            )
+            module.branches = nn.ModuleList(map(_branch, module.branches))
         elif isinstance(module, LevelHead) and isinstance(module.cls_subnet[1], nn.ModuleList):
-            subnets = map(_by_level, (module.cls_subnet, module.bbox_subnet))
-            module.forward = partial(_head, module, *subnets)  # type: ignore[method-assign]
+            classes, boxes = _by_level(module.cls_subnet), _by_level(module.bbox_subnet)
+            module.forward = partial(_head, module, classes, boxes)  # type: ignore[method-assign]
 
 
 def _has_statistics(norm: nn.Module | None) -> bool:
@@ -69,6 +66,11 @@ class _Rectified(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return _rectify(self.conv, x)
+
+
+def _branch(layers: Any) -> nn.Module:
+    first, _, second, _, last = layers
+    return nn.Sequential(_Rectified(first), _Rectified(second), last)
 
 
 def _block(block: Any, x: Tensor) -> Tensor:
