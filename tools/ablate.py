@@ -15,7 +15,7 @@ _RETINAGATE = ["FPN", "SE_FPN", "GFPN", "SE_GFPN"]
 _R18 = "MODEL.RESNETS.DEPTH 18 MODEL.RESNETS.RES2_OUT_CHANNELS 64 MODEL.FPN.OUT_CHANNELS 64 "
 _R18 += "MODEL.WEIGHTS hf://timm/resnet18.tv_in1k/model.safetensors SOLVER.IMS_PER_BATCH 8 "
 _R18 += "SOLVER.BASE_LR 0.002 SOLVER.WARMUP_ITERS 100 "
-_RETINANET_R18 = _R18 + "MODEL.RETINANET.NUM_CONVS 2 SOLVER.RESNET_LR_FACTOR 0.025 "
+_RETINANET_R18 = _R18 + "MODEL.RETINANET.NUM_CONVS 2 "
 # Each table: its configs, baseline first and full model last; its data; its reduced size.
 TABLES = {
     "ssdd": (
@@ -24,7 +24,7 @@ TABLES = {
             for n in ("FPN", "BiFPN", "CFE_BiFPN", "AFBiFPN", "C_AFBiFPN_literal", "C_AFBiFPN")
         ],
         "",
-        _R18 + "INPUT.PATCH.SIZE 224 MODEL.ROI_BOX_HEAD.FC_DIM 256 "
+        _R18 + "INPUT.PATCH.SIZE 208 MODEL.ROI_BOX_HEAD.FC_DIM 256 "
         "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE 64 SOLVER.RESNET_LR_FACTOR 0.1 SOLVER.MAX_ITER 1200",
     ),
     "aquarium": (
@@ -34,14 +34,15 @@ TABLES = {
         ],
         "",
         _RETINANET_R18 + "INPUT.PATCH.SIZE 256 INPUT.PATCH.SCALE 0.7,1.4 INPUT.PATCH.BACKGROUND 0 "
-        "INPUT.MIN_SIZE_TEST 384 SOLVER.MAX_ITER 1500",
+        "INPUT.MIN_SIZE_TEST 384 SOLVER.OPTIMIZER Muon SOLVER.RESNET_LR_FACTOR 0.1 "
+        "SOLVER.MAX_ITER 1500",
     ),
     "voc100": (
         [f"PascalVOC/retinanet_R_50_{n}" for n in _RETINAGATE],
         "DATASETS.TRAIN voc2007_3class_100 DATASETS.TEST voc2007_3class_100_val",
         # Whole images, because VOC's objects would not fit on a patch.
         _RETINANET_R18 + "INPUT.MIN_SIZE_TRAIN 192,224,256,288 INPUT.MIN_SIZE_TEST 256 "
-        "SOLVER.MAX_ITER 400",
+        "SOLVER.RESNET_LR_FACTOR 0.025 SOLVER.MAX_ITER 400",
     ),
 }
 

@@ -1,5 +1,7 @@
 """The shipped files against their published scores."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -10,29 +12,22 @@ from ..support import ROOT, iou, read_json
 
 
 @pytest.mark.parametrize(
-    ("config", "name"), [("ship.yaml", "ship"), ("SSDD/ship_lite.yaml", "ship_lite")]
+    ("config", "dataset"),
+    [
+        ("ship.yaml", "ssdd_test"),
+        ("SSDD/ship_lite.yaml", "ssdd_test"),
+        ("Aquarium/retinagate_lite.yaml", "aquarium_test"),
+    ],
 )
-def test_eval_only_repeats_the_published_scores(config, name, datasets, tmp_path):
-    options = ["MODEL.WEIGHTS", model_zoo.get_checkpoint_url(config), "DATASETS.TEST", "ssdd_test"]
-    engine.main(
-        [
-            "--config-file",
-            config,
-            "--eval-only",
-            *options,
-            "MODEL.DEVICE",
-            "cpu",
-            "OUTPUT_DIR",
-            str(tmp_path),
-        ]
-    )
-    scores = read_json(tmp_path / "eval_1/scores.json")["ssdd_test"]["bbox"]
-    published = read_json(ROOT / f"results/{name}/shipped/scores.json")
-    assert scores == pytest.approx(published["ssdd_test"]["bbox"], abs=0.1)
-    assert (
-        "ssdd_test is scored on SSDD's official 2021 boxes"
-        in (tmp_path / "eval_1/log.txt").read_text()
-    )
+def test_eval_only_repeats_the_published_scores(config, dataset, datasets, tmp_path):
+    options = ["MODEL.WEIGHTS", model_zoo.get_checkpoint_url(config), "DATASETS.TEST", dataset]
+    options += ["MODEL.DEVICE", "cpu", "OUTPUT_DIR", str(tmp_path)]
+    engine.main(["--config-file", config, "--eval-only", *options])
+    scores = read_json(tmp_path / "eval_1/scores.json")[dataset]["bbox"]
+    published = read_json(ROOT / f"results/{Path(config).stem}/shipped/scores.json")
+    assert scores == pytest.approx(published[dataset]["bbox"], abs=0.1)
+    named = "is scored on SSDD's official 2021 boxes" in (tmp_path / "eval_1/log.txt").read_text()
+    assert named == (dataset == "ssdd_test")
 
 
 def test_no_side_of_a_box_is_off_on_average(datasets):
