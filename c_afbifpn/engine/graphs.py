@@ -151,19 +151,26 @@ class _WholeDetector(nn.Module):
 
     def forward(self, image: Tensor) -> Found:
         settings, sides = self.settings, list[Any](image.shape[:2])  # tensors, while tracing
-        size = new_size = torch.stack(sides).double()
+        size = new_size = torch.stack(sides)
         x = image.permute(2, 0, 1).float().expand(3, -1, -1)
         if settings.MODALITY == "sar":  # It is tiled, and never resized.
             x = (0.299 * x[0] + 0.587 * x[1] + 0.114 * x[2]).round().expand(3, -1, -1)
         elif settings.MIN_SIZE_TEST:
-            limits = settings.MIN_SIZE_TEST / size.min(), settings.MAX_SIZE_TEST / size.max()
-            new_size = (size * torch.minimum(*limits) + 0.5).floor()
-            x = F.interpolate(x[None], list[Any](new_size.long()), mode="bilinear")[0].round()
+            # In whole numbers, because OpenVINO infers absurd sizes from a factor in floats.
+            shortest, longest = settings.MIN_SIZE_TEST, settings.MAX_SIZE_TEST
+            scaled = _scaled(size, shortest, size.min()), _scaled(size, longest, size.max())
+            new_size = torch.minimum(*scaled)
+            x = F.interpolate(x[None], list[Any](new_size), mode="bilinear")[0].round()
         x = x[[2, 1, 0]] if settings.FORMAT == "BGR" else x
         images = self.model.preprocess_image([{"image": x}])
         decode = _retinanet if isinstance(self.model, RetinaNet) else _rcnn
         boxes, *rest = decode(self.model, images, self.model.backbone(images.tensor))
-        return _inside((boxes * (size / new_size).float()[[1, 0, 1, 0]], *rest), size)
+        return _inside((boxes * (size.float() / new_size.float())[[1, 0, 1, 0]], *rest), size)
+
+
+def _scaled(size: Tensor, wanted: int, side: Tensor) -> Tensor:
+    """size * wanted / side, rounded."""
+    return torch.div(2 * wanted * size + side, 2 * side, rounding_mode="trunc")
 
 
 def _best(boxes: Tensor, scores: Tensor, classes: Tensor, overlap: float, limit: int) -> Found:

@@ -35,8 +35,8 @@ def _round_before_enlarging(graph: onnx.GraphProto) -> None:
     readers = {node.input[0]: node for node in graph.node if node.input}
     for resize in [node for node in graph.node if node.op_type == "Resize"]:
         nearest = all(a.s == b"nearest" for a in resize.attribute if a.name == "mode")
-        down = readers[resize.output[0]]
-        if nearest and down.op_type == "QuantizeLinear":
+        down = readers.get(resize.output[0])  # None where it is only the second term of a sum
+        if nearest and down and down.op_type == "QuantizeLinear":
             position = list(graph.node).index(resize)
             for offset, original in enumerate((down, readers[down.output[0]])):
                 name = f"{original.name}.early"

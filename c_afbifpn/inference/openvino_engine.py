@@ -45,6 +45,8 @@ class OpenVinoEngine:
                 least = self.description.threshold if min_score is None else min_score
                 node.output(0).replace(ov.op.Constant(np.array(least, np.float32)).output(0))
         self._channels = 3 if self.description.setting("INPUT.MODALITY") == "photo" else 1
+        if self._channels == 3:
+            _settle_resize(model)
         model.reshape([-1, -1, self._channels])
         self.streams = min(cores(), MAX_STREAMS)
         options = {
@@ -73,3 +75,14 @@ class OpenVinoEngine:
             arrays = [x.astype(float) if x.dtype.kind == "f" else x for x in outputs]
             results.append(Detections(*arrays))
         return results
+
+
+def _settle_resize(model: ov.Model) -> None:
+    """Migrates the photo models that versions 0.2 and 0.3 exported.
+
+    They compute their resize's factor in floats, and OpenVINO then infers absurd sizes. `Detector`
+    has resized the photo already, so the factor is 1.
+    """
+    values = {name: out for node in model.get_ops() for out in node.outputs() for name in out.names}
+    if "/Reciprocal_output_0" in values:
+        values["/Min_output_0"].replace(ov.op.Constant(np.array(1, np.float32)).output(0))

@@ -3,6 +3,7 @@ import json
 import cv2
 import numpy as np
 import pytest
+import torch
 from detectron2.modeling import build_model
 
 from c_afbifpn import Detector
@@ -122,10 +123,50 @@ def test_a_photo_model_is_resized_inside_the_graph(chips, tmp_path):
     options += ["SOLVER.MAX_ITER", 150, "SOLVER.BASE_LR", 0.002, "SEED", 0]
     train(chips, tmp_path, *options, config=RETINAGATE)
     command("export", "--model", tmp_path, "--output", tmp_path / "a.onnx", "--float32")
-    detector = Detector(tmp_path, threshold=0.3, device="cpu")
+    detector, light = Detector(tmp_path, 0.3, "cpu"), Detector(tmp_path / "a.onnx", 0.3)
     pixels = np.hstack([read_image(path)[..., 0] for path in sorted(chips.glob("train/*.png"))[:3]])
     # Pillow rounds after each axis of a resize, and the graph once.
     for image, least in ((cv2.resize(pixels, None, fx=1.5, fy=1.5), 0.999), (pixels, 0.98)):
         overlaps = iou(detector(image).boxes[:3], run(tmp_path / "a.onnx", image)[0]).max(1)
         assert len(overlaps) == 3
         assert overlaps.min() > least
+        assert light(image).boxes == pytest.approx(detector(image).boxes, abs=0.05)
+
+
+def test_the_shipped_retinagate_finds_the_same_in_every_engine(datasets, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    exact, light, rounded = (
+        Detector("c_afbifpn://retinagate_lite.safetensors", None, "cpu", name)
+        for name in ("torch", "openvino", "openvino-int8")
+    )
+    photo = read_image(sorted(datasets.glob("aquarium/test/*.jpg"))[2])
+    for image in (photo, photo[200:431, 90:], cv2.resize(photo, (1111, 1500))):
+        expected = exact(image)
+        assert len(expected) > 2
+        assert light(image).boxes == pytest.approx(expected.boxes, abs=0.05)
+        assert iou(expected.boxes[:3], rounded(image).boxes).max(1).min() > 0.8
+
+
+class ResizedInFloats(torch.nn.Module):
+    """Resizes as the exports of versions 0.2 and 0.3 do, and reports the brightest column."""
+
+    def forward(self, image):
+        size = torch.stack(list(image.shape[:2])).double()
+        new_size = (size * torch.minimum(96 / size.min(), 1024 / size.max()) + 0.5).floor()
+        x = image.permute(2, 0, 1).float().expand(3, -1, -1)
+        x = torch.nn.functional.interpolate(x[None], list(new_size.long()), mode="bilinear")
+        best, column = x[0].mean((0, 1)).topk(1)
+        box = torch.tensor([[0.0, 0, 1, 96]]) + column * torch.tensor([1.0, 0, 1, 0])
+        return box * (size / new_size).float()[[1, 0, 1, 0]], best / 255, column * 0
+
+
+def test_a_photo_model_of_an_earlier_version_runs_in_openvino(tmp_path, monkeypatch):
+    monkeypatch.setattr("c_afbifpn.engine.graphs._WholeDetector", lambda *_: ResizedInFloats())
+    cfg = small_config(RETINAGATE, "INPUT.MIN_SIZE_TEST", 96, "MODEL.RETINANET.NUM_CLASSES", 1)
+    weights = Weights(build_model(cfg).state_dict(), classes=["a"], settings=portable_settings(cfg))
+    export_onnx(weights, tmp_path / "a.onnx")
+    image = np.full((192, 300, 3), 20, np.uint8)
+    image[:, 100:102] = 255
+    assert Detector(tmp_path / "a.onnx")(image).boxes == pytest.approx(
+        np.array([[100, 0, 102, 192]])
+    )
