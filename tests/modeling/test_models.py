@@ -138,10 +138,13 @@ def test_whole_model_equals_its_literal_form(name):
         if any(word in key for word in ("offset", "subnet", "scales")):  # These start near zero.
             parameter.data.normal_(0, 0.1)
     for network in (literal_model(build_model(with_stock_heads(cfg)), model), model):
-        losses = backward(network, batch)
-        gradients = {k: p.grad for k, p in network.named_parameters() if p.requires_grad}
         with torch.no_grad():
-            results.append((losses, gradients, network.eval()(batch[:1])[0]["instances"].scores))
+            scores = network.eval()(batch[:1])[0]["instances"].scores
+        # On some CPUs, float32's rounding flips a ReLU in RetinaNet's head. An RPN has no float64.
+        exact = cfg.MODEL.META_ARCHITECTURE == "RetinaNet"
+        losses = backward((network.double() if exact else network).train(), batch)
+        gradients = {k: p.grad for k, p in network.named_parameters() if p.requires_grad}
+        results.append((losses, gradients, scores))
     (slow_losses, slow, slow_scores), (losses, fast, scores) = results
     torch.testing.assert_close(losses, slow_losses, rtol=1e-4, atol=1e-6)
     torch.testing.assert_close(scores, slow_scores, rtol=1e-4, atol=1e-6)

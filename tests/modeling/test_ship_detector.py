@@ -60,7 +60,7 @@ def test_with_two_views_a_transposed_image_gives_the_transposed_answer():
 @pytest.mark.parametrize("shape", [(20, 50), (50, 20)])
 def test_muon_keeps_the_singular_vectors(shape):
     left, _, right = torch.linalg.svd(matrix := torch.randn(shape), full_matrices=False)
-    core = left.T @ orthogonalise(matrix) @ right.T
+    core = left.T @ orthogonalise(matrix[None])[0] @ right.T
     torch.testing.assert_close(core, core.diag().diag(), atol=1e-3, rtol=0)
     assert 0.6 < core.diag().min() < core.diag().max() < 1.25
 
