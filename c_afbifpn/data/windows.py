@@ -37,6 +37,8 @@ def in_windows(records: Sequence[Record], cfg: CfgNode, folder: Path) -> list[Re
 
 
 def _cut(record: Record, cfg: CfgNode) -> Iterator[tuple[np.ndarray, list[dict[str, Any]]]]:
+    from rasterio import Affine, features  # Training on images needs no GDAL.
+
     middles = np.reshape([a["bbox"] for a in record["annotations"]], (-1, 2, 2)).mean(1)
     with open_record(record, cfg) as scene:
         zoom = choose_zoom(scene.pixel_metres, cfg.INPUT.PIXEL_METRES)
@@ -47,8 +49,6 @@ def _cut(record: Record, cfg: CfgNode) -> Iterator[tuple[np.ndarray, list[dict[s
             pixels, origin = scaled(scene, window, own, zoom), np.array(window[:2])
             factors = pixels.shape[1::-1] / (window[2:] - origin)
             # What was not labelled becomes nodata, and so is neither object nor background.
-            from rasterio import Affine, features  # Training on images needs no GDAL.
-
             grid = Affine(1 / factors[0], 0, origin[0], 0, 1 / factors[1], origin[1])
             pixels = (
                 pixels

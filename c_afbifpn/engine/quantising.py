@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,13 +33,16 @@ def quantise(graph: onnx.ModelProto, images: Sequence[np.ndarray]) -> onnx.Model
 
 def _round_before_enlarging(graph: onnx.GraphProto) -> None:
     """Rounding commutes with repeating cells, and rounding first leaves a quarter of the work."""
-    readers = {node.input[0]: node for node in graph.node if node.input}
+    readers = defaultdict(list)
+    for node in graph.node:
+        for value in node.input:
+            readers[value].append(node)
     for resize in [node for node in graph.node if node.op_type == "Resize"]:
         nearest = all(a.s == b"nearest" for a in resize.attribute if a.name == "mode")
-        down = readers.get(resize.output[0])  # None where it is only the second term of a sum
-        if nearest and down and down.op_type == "QuantizeLinear":
+        after = readers[resize.output[0]]
+        if nearest and [node.op_type for node in after] == ["QuantizeLinear"]:
             position = list(graph.node).index(resize)
-            for offset, original in enumerate((down, readers[down.output[0]])):
+            for offset, original in enumerate((after[0], readers[after[0].output[0]][0])):
                 name = f"{original.name}.early"
                 inputs = [resize.input[0], *original.input[1:]]
                 early = onnx.helper.make_node(original.op_type, inputs, [name], name)

@@ -18,6 +18,9 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # Importing openvino would report
 import openvino as ov
 
 MAX_STREAMS = 8  # Each holds a tile's maps, about 60 MB.
+# One for the process. On Linux each core installs a signal stack, and puts back the one before it
+# when it is freed. If that one is gone by then, the next signal is a segmentation fault.
+_CORE = ov.Core()
 
 
 class OpenVinoEngine:
@@ -25,10 +28,9 @@ class OpenVinoEngine:
 
     def __init__(self, path: Path, min_score: float | None, content: bytes | None = None) -> None:
         """A `min_score` of None is the model's threshold. `content` stands in for the file's."""
-        core = ov.Core()
         try:
             # From bytes, a graph cannot name other files as its weights.
-            model = core.read_model(content or path.read_bytes())
+            model = _CORE.read_model(content or path.read_bytes())
             header = model.get_rt_info(["framework", KEY]).astype(str)
             self.description = Description(**parse_header(header, str(path)))
         except UserError:
@@ -59,7 +61,8 @@ class OpenVinoEngine:
             (folder := cache_folder() / "compiled").mkdir(parents=True, exist_ok=True)
             if content is None and os.access(folder, os.W_OK):
                 options["CACHE_DIR"] = str(folder)
-        self._compiled, self._threads = core.compile_model(model, "CPU", options), threading.local()
+        self._compiled = _CORE.compile_model(model, "CPU", options)
+        self._threads = threading.local()
         # Two threads that both make a process's first call can deadlock in OpenVINO's bindings.
         self([np.zeros((32, 32, 1), np.uint8)])
 

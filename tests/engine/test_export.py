@@ -1,7 +1,4 @@
-import csv
 import json
-import subprocess
-import sys
 
 import cv2
 import numpy as np
@@ -138,18 +135,16 @@ def test_a_photo_model_is_resized_inside_the_graph(chips, tmp_path):
 
 def test_the_shipped_retinagate_finds_the_same_in_every_engine(datasets, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    photo, found = sorted(datasets.glob("aquarium/test/*.jpg"))[2], {}
-    # In a process that has also used loader workers, these engines lead to a later segfault.
-    for name in ("torch", "openvino", "openvino-int8"):
-        words = [sys.executable, "-c", "from c_afbifpn.cli import main; main()", "detect", photo]
-        words += ["--model", "Aquarium/retinagate_lite.yaml", "--device", "cpu", "--engine", name]
-        subprocess.run([*words, "--output", path := tmp_path / f"{name}.csv"], check=True)
-        with path.open(encoding="utf-8-sig") as file:
-            sides = ("xmin", "ymin", "xmax", "ymax")
-            found[name] = np.array([[float(r[key]) for key in sides] for r in csv.DictReader(file)])
-    assert len(found["torch"]) > 2
-    assert found["openvino"] == pytest.approx(found["torch"], abs=0.05)
-    assert iou(found["torch"][:3], found["openvino-int8"]).max(1).min() > 0.8
+    exact, light, rounded = (
+        Detector("c_afbifpn://retinagate_lite.safetensors", None, "cpu", name)
+        for name in ("torch", "openvino", "openvino-int8")
+    )
+    photo = read_image(sorted(datasets.glob("aquarium/test/*.jpg"))[2])
+    for image in (photo, photo[200:431, 90:], cv2.resize(photo, (1111, 1500))):
+        expected = exact(image)
+        assert len(expected) > 2
+        assert light(image).boxes == pytest.approx(expected.boxes, abs=0.05)
+        assert iou(expected.boxes[:3], rounded(image).boxes).max(1).min() > 0.8
 
 
 class ResizedInFloats(torch.nn.Module):

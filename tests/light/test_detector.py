@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import zipfile
 
 import cv2
@@ -135,3 +137,17 @@ def test_sentinel_1_product(zipped, detector, sea, tmp_path):
     centres = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2
     assert found.centres == pytest.approx([3, 54] + centres * [1e-4, -1e-4], abs=2e-5)
     assert len(detector(product, band="VH")) == 0
+
+
+def test_ctrl_c_works_after_detectors_were_freed():
+    program = """
+import gc, signal
+from c_afbifpn import Detector
+detectors = [Detector(device="cpu") for _ in range(2)]
+while detectors:
+    del detectors[0]
+    gc.collect()
+signal.raise_signal(signal.SIGINT)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "KeyboardInterrupt" in done.stderr
