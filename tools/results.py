@@ -6,7 +6,7 @@ Usage:
 """
 
 import argparse
-import gzip
+import bz2
 import json
 import re
 from collections.abc import Callable
@@ -59,8 +59,8 @@ def keep(run: Path, target: Path) -> None:
             {**p, "bbox": [round(x, 3) for x in p["bbox"]], "score": round(p["score"], 7)}
             for p in json.loads(path.read_bytes())
         ]
-        content = gzip.compress(json.dumps(rounded).encode(), mtime=0)
-        write_file(target / path.parent.name / f"{PREDICTIONS}.gz", content)
+        content = bz2.compress(json.dumps(rounded).encode())
+        write_file(target / path.parent.name / f"{PREDICTIONS}.bz2", content)
         if (labels := path.with_name(LABELS)).is_file():
             write_file(target / path.parent.name / LABELS, labels.read_bytes())
 

@@ -1,6 +1,6 @@
 """Groups finished runs by config, and tabulates their scores and differences."""
 
-import gzip
+import bz2
 import json
 import os
 import re
@@ -63,7 +63,7 @@ class Run:
     @cached_property
     def predictions(self) -> list[Json]:
         path = self._folder / PREDICTIONS
-        return _read_json(path if path.is_file() else path.with_suffix(".json.gz"))
+        return _read_json(path if path.is_file() else path.with_suffix(".json.bz2"))
 
 
 def _results(run: Path) -> Path:
@@ -73,7 +73,7 @@ def _results(run: Path) -> Path:
 def _read_json(path: Path) -> Any:
     try:
         content = path.read_bytes()
-        return json.loads(gzip.decompress(content) if path.suffix == ".gz" else content)
+        return json.loads(bz2.decompress(content) if path.suffix == ".bz2" else content)
     except (ValueError, OSError, EOFError) as error:
         raise UserError(f"{path} could not be read ({error}). Evaluate the run again.") from None
 

@@ -7,6 +7,8 @@ import pytest
 
 from c_afbifpn import Detector, engine, model_zoo
 from c_afbifpn.data import load_dataset
+from c_afbifpn.engine.comparison import Run
+from c_afbifpn.scoring.metrics import coco_scores
 
 from ..support import ROOT, iou, read_json
 
@@ -28,6 +30,12 @@ def test_eval_only_repeats_the_published_scores(config, dataset, datasets, tmp_p
     assert scores == pytest.approx(published[dataset]["bbox"], abs=0.1)
     named = "is scored on SSDD's official 2021 boxes" in (tmp_path / "eval_1/log.txt").read_text()
     assert named == (dataset == "ssdd_test")
+
+
+def test_kept_predictions_give_the_published_score(datasets):
+    run = Run(ROOT / "results/ship_lite/shipped", "ssdd_test")
+    published = read_json(run.path / "scores.json")["ssdd_test"]["bbox"]["AP"]
+    assert coco_scores(run.truth, run.predictions)["AP"] == pytest.approx(published, abs=0.02)
 
 
 def test_no_side_of_a_box_is_off_on_average(datasets):
