@@ -147,6 +147,7 @@ detectors = [Detector(device="cpu") for _ in range(2)]
 while detectors:
     del detectors[0]
     gc.collect()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
 signal.raise_signal(signal.SIGINT)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
