@@ -1,5 +1,6 @@
 """The shipped files against their published scores."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +29,9 @@ def test_eval_only_repeats_the_published_scores(config, dataset, datasets, tmp_p
     scores = read_json(tmp_path / "eval_1/scores.json")[dataset]["bbox"]
     published = read_json(ROOT / f"results/{Path(config).stem}/shipped/scores.json")
     assert scores == pytest.approx(published[dataset]["bbox"], abs=0.1)
-    named = "is scored on SSDD's official 2021 boxes" in (tmp_path / "eval_1/log.txt").read_text()
-    assert named == (dataset == "ssdd_test")
+    log = (tmp_path / "eval_1/log.txt").read_text()
+    named = re.findall(r"(\S+) is scored on SSDD's official 2021 boxes", log)
+    assert set(named) == {dataset} & {"ssdd_test"}
 
 
 def test_kept_predictions_give_the_published_score(datasets):
