@@ -14,6 +14,7 @@ from ..devices import low_precision
 
 MIN_SIDE = 16  # Thinner matrices, such as a head's outputs, are left to Adam.
 MOMENTUM, SQUARE_MOMENTUM = 0.95, 0.99
+STEPS, LINEAR, CUBIC, QUINTIC = 5, 3.4445, -4.775, 2.0315  # of the Newton-Schulz iteration
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -21,10 +22,23 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
     x = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)
-    for _ in range(5):
-        gram = x @ x.mT
-        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+    # Chained on the Gram matrix, the steps are a third of the work for a 3 x 3 kernel. That
+    # multiplies rounding errors by 200,000, so it needs float32.
+    if x.dtype == torch.bfloat16 or x.shape[2] < 2 * x.shape[1]:
+        for _ in range(STEPS):
+            x = x.baddbmm(_higher_terms(x @ x.mT), x, beta=LINEAR)
+        return x
+    gram, identity = x @ x.mT, torch.eye(x.shape[1]).to(x)
+    factor = product = _higher_terms(gram) + LINEAR * identity
+    for _ in range(STEPS - 1):
+        gram = factor @ gram @ factor
+        factor = _higher_terms(gram) + LINEAR * identity
+        product = factor @ product
+    return product @ x
+
+
+def _higher_terms(gram: Tensor) -> Tensor:
+    return gram.baddbmm(gram, gram, beta=CUBIC, alpha=QUINTIC)
 
 
 class Muon(torch.optim.Optimizer):

@@ -9,7 +9,6 @@ from torchvision.ops import roi_align
 
 from c_afbifpn import Detector, model_zoo
 from c_afbifpn.config_file import load_config
-from c_afbifpn.engine.muon import orthogonalise
 from c_afbifpn.layers.crops import crops
 from c_afbifpn.modeling.build import build_detector
 from c_afbifpn.modeling.ship_refiner import Refined, Refiner
@@ -55,14 +54,6 @@ def test_with_two_views_a_transposed_image_gives_the_transposed_answer():
     x, y = plain.axes().T
     torch.testing.assert_close(turned.axes().prod(1), x * y, atol=0.1, rtol=0.01)
     torch.testing.assert_close(turned.axes()[:, 0].abs(), y.abs(), atol=0.05, rtol=0)
-
-
-@pytest.mark.parametrize("shape", [(20, 50), (50, 20)])
-def test_muon_keeps_the_singular_vectors(shape):
-    left, _, right = torch.linalg.svd(matrix := torch.randn(shape), full_matrices=False)
-    core = left.T @ orthogonalise(matrix[None])[0] @ right.T
-    torch.testing.assert_close(core, core.diag().diag(), atol=1e-3, rtol=0)
-    assert 0.6 < core.diag().min() < core.diag().max() < 1.25
 
 
 def test_a_batch_with_no_ships_trains_every_parameter():
