@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import sys
-import warnings
 from collections.abc import Sequence
 
 import torch
@@ -32,7 +31,6 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    warnings.filterwarnings("ignore", "torch.meshgrid")  # Detectron2's anchors raise it.
     args = _parser().parse_intermixed_args(argv)
     by_torchrun = "LOCAL_WORLD_SIZE" in os.environ
     local = int(os.environ["LOCAL_WORLD_SIZE"]) if by_torchrun else max(args.num_gpus, 1)

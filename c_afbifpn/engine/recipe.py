@@ -2,7 +2,6 @@
 
 import logging
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,7 +47,6 @@ def train_folder(
     options: Settings | None = None,
 ) -> None:
     """`options` are config keys and values, which have the last word."""
-    warnings.filterwarnings("ignore", "torch.meshgrid")  # Detectron2's anchors raise it.
     path, run_folder = path.expanduser().absolute(), RunFolder(output)
     if path.is_dir() and path.resolve().is_relative_to(run_folder.path.resolve()):
         raise UserError(f"The run would be written over {path}. Give --output a new folder.")

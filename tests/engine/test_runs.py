@@ -135,9 +135,8 @@ def test_a_factor_stated_for_a_random_resnet_is_kept(chips, tmp_path):
 
 
 def test_two_processes_train_and_score_as_one_does(chips, tmp_path):
-    subprocess.run(
-        train_command(chips, tmp_path, "SOLVER.MAX_ITER", 60, "--num-gpus", 2), check=True
-    )
+    words = train_command(chips, tmp_path, "SOLVER.MAX_ITER", 60, "--num-gpus", 2)
+    assert b"meshgrid" not in subprocess.run(words, check=True, stderr=subprocess.PIPE).stderr
     train(chips, tmp_path, "--eval-only")
     two, one = (
         read_json(tmp_path / f"{f}/scores.json")["chips:val"]["bbox"]
