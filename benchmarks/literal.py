@@ -11,11 +11,13 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.layers import Conv2d
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import deform_conv2d
 
 from c_afbifpn import layers
+from c_afbifpn.modeling.stock_convolutions import WinogradConv2d
 
 
 def conv(m: Any, x: Tensor) -> Tensor:
@@ -113,6 +115,7 @@ def gated_fusion(m: Any, pyramid: Sequence[Tensor]) -> Tensor:
 
 FORMS: dict[type, Callable[..., Any]] = {
     layers.ConvNorm: conv,
+    WinogradConv2d: Conv2d.forward,
     layers.DeformConv: deform,
     layers.CFE: cfe,
     layers.RoutingAttention: attention,

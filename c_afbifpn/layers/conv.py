@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from . import winograd
+
 NormFactory = Callable[[int], nn.Module | None]
 
 
@@ -43,6 +45,8 @@ class ConvNorm(nn.Conv2d):
         if odd and x.is_cpu and torch.is_autocast_enabled("cpu") and torch.is_grad_enabled():
             with torch.autocast("cpu", enabled=False):  # oneDNN's bfloat16 gradient is wrong here.
                 return self.convolve(x.float(), weight, bias)
+        if winograd.is_faster(self, x):
+            return winograd.convolve(x, weight, bias)
         return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from detectron2.modeling import GeneralizedRCNN, RetinaNet, build_model
 from ..errors import UserError
 from .retina_head import LevelHead
 from .ship_detector import ShipDetector
+from .stock_convolutions import speed_up_convolutions
 
 type Model = GeneralizedRCNN | RetinaNet | ShipDetector
 CLASS_KEYS = ("MODEL.ROI_HEADS.NUM_CLASSES", "MODEL.RETINANET.NUM_CLASSES")
@@ -47,7 +48,7 @@ def config_errors() -> Iterator[None]:
 
 
 def build_detector(cfg: CfgNode) -> Model:
-    """The stock model, with channels-last weights in its heads too. RetinaNet's gets faster."""
+    """The stock model, with faster convolutions, all channels last, and a faster RetinaNet head."""
     cfg = cfg.clone()
     cfg.defrost()
     cfg.MODEL.WEIGHTS = ""  # Our callers load them, so `check_stock_weights` must not object.
@@ -61,6 +62,7 @@ def build_detector(cfg: CfgNode) -> Model:
     if is_rotated(cfg):  # Its rotated operators take no 16-bit values.
         for head in (model.proposal_generator.rpn_head, model.roi_heads.box_predictor):
             head.register_forward_hook(lambda _, __, output: _in_float32(output))
+    speed_up_convolutions(model)
     return model.to(memory_format=torch.channels_last)
 
 
