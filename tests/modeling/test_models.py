@@ -174,7 +174,7 @@ def test_retinanets_head_takes_group_norm():
     cfg = small_config(RETINAGATE, "MODEL.RETINANET.NORM", "GN", "MODEL.RESNETS.NORM", "BN")
     model = build_detector(cfg)
     kinds = [type(layer).__name__ for layer in model.head.bbox_subnet]
-    assert kinds == ["Conv2d", "GroupNorm", "ReLU"] * cfg.MODEL.RETINANET.NUM_CONVS
+    assert kinds == ["WinogradConv2d", "GroupNorm", "ReLU"] * cfg.MODEL.RETINANET.NUM_CONVS
     backward(model, make_batch(cfg, 75, 101, 2))
     assert_all_learn(model.head)
 
