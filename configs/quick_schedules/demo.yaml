@@ -1,5 +1,5 @@
 # A small C-AFBiFPN that learns generated chips from random weights in about a minute.
-_BASE_: ../SSDD/ship_lite.yaml
+_BASE_: ../SSDD/ship_lite_unzoomed.yaml
 MODEL:
   WEIGHTS: ""
   BACKBONE:
