@@ -56,7 +56,7 @@ def keep(run: Path, target: Path) -> None:
     write_file(target / SCORES, (source / SCORES).read_bytes())
     for path in source.glob(f"*/{PREDICTIONS}"):
         rounded = [
-            {**p, "bbox": [round(x, 3) for x in p["bbox"]], "score": round(p["score"], 7)}
+            {**p, "bbox": [round(x, 5) for x in p["bbox"]], "score": round(p["score"], 7)}
             for p in json.loads(path.read_bytes())
         ]
         content = bz2.compress(json.dumps(rounded).encode())
