@@ -1,6 +1,5 @@
 """Runs a shared model in PyTorch, for `Detector`. A GPU takes batches, in half precision."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -73,7 +72,6 @@ class TorchEngine:
         self.device = check_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.description: Description = weights
         self.cfg, self.model = weights.config(), restore(weights, str(self.device), min_score)
-        warnings.filterwarnings("ignore", "torch.meshgrid")  # Detectron2's anchors raise it.
         self.half = self.device.type == "cuda"
         self.shapes = False
         self.batch = GPU_BATCH if self.half else 1

@@ -5,7 +5,6 @@ import signal
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -54,7 +53,6 @@ CHECKPOINT_SECONDS = 600  # On a CPU, SOLVER.CHECKPOINT_PERIOD iterations can ta
 
 
 def run(job: Job) -> None:
-    warnings.filterwarnings("ignore", "torch.meshgrid")  # Detectron2's anchors raise it.
     torch.backends.cudnn.benchmark = job.cfg.CUDNN_BENCHMARK
     (_evaluate_only if job.eval_only else _train)(job)
 

@@ -1,5 +1,6 @@
 """Builds a detector from a config, and fits a config to the data."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -49,6 +50,7 @@ def config_errors() -> Iterator[None]:
 
 def build_detector(cfg: CfgNode) -> Model:
     """The stock model, with faster convolutions, all channels last, and a faster RetinaNet head."""
+    warnings.filterwarnings("ignore", "torch.meshgrid")  # Detectron2's anchors raise it.
     cfg = cfg.clone()
     cfg.defrost()
     cfg.MODEL.WEIGHTS = ""  # Our callers load them, so `check_stock_weights` must not object.
