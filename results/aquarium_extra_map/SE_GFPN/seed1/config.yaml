@@ -1,4 +1,4 @@
-# python train_net.py --config-file results/aquarium/GFPN/seed1/config.yaml OUTPUT_DIR FOLDER
+# python train_net.py --config-file results/aquarium_extra_map/SE_GFPN/seed1/config.yaml OUTPUT_DIR FOLDER
 DATALOADER: {FILTER_EMPTY_ANNOTATIONS: false}
 DATASETS:
   TEST: [aquarium_test]
@@ -52,7 +52,7 @@ MODEL:
     OUT_FEATURES: [res3, res4, res5]
     RES2_OUT_CHANNELS: 64
     STRIDE_IN_1X1: false
-  RETINAGATE: {FUSION: true, GATE: true, GATE_REDUCTION: 16, SE: false, SE_REDUCTION: 16}
+  RETINAGATE: {FUSION: true, GATE: true, GATE_REDUCTION: 16, SE: true, SE_REDUCTION: 16}
   RETINANET:
     IN_FEATURES: [p3, p4, p5, p6, p7, fused]
     NORM: BN

@@ -1,4 +1,4 @@
-# python train_net.py --config-file results/aquarium/SE_SumFPN/seed1/config.yaml OUTPUT_DIR FOLDER
+# python train_net.py --config-file results/aquarium_extra_map/SE_GFPN/seed3/config.yaml OUTPUT_DIR FOLDER
 DATALOADER: {FILTER_EMPTY_ANNOTATIONS: false}
 DATASETS:
   TEST: [aquarium_test]
@@ -52,7 +52,7 @@ MODEL:
     OUT_FEATURES: [res3, res4, res5]
     RES2_OUT_CHANNELS: 64
     STRIDE_IN_1X1: false
-  RETINAGATE: {FUSION: true, GATE: false, GATE_REDUCTION: 16, SE: true, SE_REDUCTION: 16}
+  RETINAGATE: {FUSION: true, GATE: true, GATE_REDUCTION: 16, SE: true, SE_REDUCTION: 16}
   RETINANET:
     IN_FEATURES: [p3, p4, p5, p6, p7, fused]
     NORM: BN
@@ -66,7 +66,7 @@ MODEL:
     - [30.0, 30.0, 15.0, 15.0]
   ROI_HEADS: {NUM_CLASSES: 7}
   WEIGHTS: hf://timm/resnet18.tv_in1k/model.safetensors
-SEED: 1
+SEED: 3
 SOLVER: {BASE_LR: 0.002, CHECKPOINT_PERIOD: 1000, EMA_DECAY: 0.999, IMS_PER_BATCH: 8,
   KEEP_CHECKPOINTS: 2, LR_SCHEDULER_NAME: WarmupCosineLR, MAX_GRAD_NORM: 10.0, MAX_ITER: 1500,
   OPTIMIZER: AdamW, PRECISION: auto, RESNET_LR_FACTOR: 0.025, WARMUP_ITERS: 100, WEIGHT_DECAY: 0.05}

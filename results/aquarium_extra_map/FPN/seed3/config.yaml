@@ -1,4 +1,4 @@
-# python train_net.py --config-file results/aquarium/SE_FPN/seed1/config.yaml OUTPUT_DIR FOLDER
+# python train_net.py --config-file results/aquarium_extra_map/FPN/seed3/config.yaml OUTPUT_DIR FOLDER
 DATALOADER: {FILTER_EMPTY_ANNOTATIONS: false}
 DATASETS:
   TEST: [aquarium_test]
@@ -38,7 +38,7 @@ MODEL:
     - [96, 121, 152]
     - [192, 242, 305]
     - [384, 484, 610]
-  BACKBONE: {NAME: build_se_resnet_gfpn_backbone}
+  BACKBONE: {NAME: build_retinanet_resnet_fpn_backbone}
   FPN:
     IN_FEATURES: [res3, res4, res5]
     NORM: BN
@@ -60,7 +60,7 @@ MODEL:
     - [30.0, 30.0, 15.0, 15.0]
   ROI_HEADS: {NUM_CLASSES: 7}
   WEIGHTS: hf://timm/resnet18.tv_in1k/model.safetensors
-SEED: 1
+SEED: 3
 SOLVER: {BASE_LR: 0.002, CHECKPOINT_PERIOD: 1000, EMA_DECAY: 0.999, IMS_PER_BATCH: 8,
   KEEP_CHECKPOINTS: 2, LR_SCHEDULER_NAME: WarmupCosineLR, MAX_GRAD_NORM: 10.0, MAX_ITER: 1500,
   OPTIMIZER: AdamW, PRECISION: auto, RESNET_LR_FACTOR: 0.025, WARMUP_ITERS: 100, WEIGHT_DECAY: 0.05}

@@ -1,4 +1,4 @@
-# python train_net.py --config-file results/aquarium/SE_GFPN/seed3/config.yaml OUTPUT_DIR FOLDER
+# python train_net.py --config-file results/aquarium_extra_map/SE_GFPN/seed2/config.yaml OUTPUT_DIR FOLDER
 DATALOADER: {FILTER_EMPTY_ANNOTATIONS: false}
 DATASETS:
   TEST: [aquarium_test]
@@ -66,7 +66,7 @@ MODEL:
     - [30.0, 30.0, 15.0, 15.0]
   ROI_HEADS: {NUM_CLASSES: 7}
   WEIGHTS: hf://timm/resnet18.tv_in1k/model.safetensors
-SEED: 3
+SEED: 2
 SOLVER: {BASE_LR: 0.002, CHECKPOINT_PERIOD: 1000, EMA_DECAY: 0.999, IMS_PER_BATCH: 8,
   KEEP_CHECKPOINTS: 2, LR_SCHEDULER_NAME: WarmupCosineLR, MAX_GRAD_NORM: 10.0, MAX_ITER: 1500,
   OPTIMIZER: AdamW, PRECISION: auto, RESNET_LR_FACTOR: 0.025, WARMUP_ITERS: 100, WEIGHT_DECAY: 0.05}
