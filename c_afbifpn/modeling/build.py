@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import GeneralizedRCNN, RetinaNet, build_model
+from detectron2.modeling import FPN, GeneralizedRCNN, RetinaNet, build_model
 
 from ..errors import UserError
+from .gated_fpn import subsample_the_top_level
 from .retina_head import LevelHead
 from .ship_detector import ShipDetector
 from .stock_convolutions import speed_up_convolutions
@@ -59,6 +60,8 @@ def build_detector(cfg: CfgNode) -> Model:
         cfg.MODEL.RETINANET.NORM = ""
     with config_errors():
         model = build_model(cfg)
+    if isinstance(model.backbone, FPN):
+        subsample_the_top_level(model.backbone)
     if is_dense(cfg):
         model.head = LevelHead(model.head, grouped).to(model.device)  # It has no registry.
     if is_rotated(cfg):  # Its rotated operators take no 16-bit values.

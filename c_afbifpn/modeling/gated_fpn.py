@@ -34,6 +34,12 @@ def _excite(stage: Any, _: object, output: Tensor) -> Tensor:
     return stage.se(output)
 
 
+def subsample_the_top_level(fpn: FPN) -> None:
+    """Detectron2's `LastLevelMaxPool` asks for "p5", which a pyramid that ends lower lacks."""
+    if isinstance(fpn.top_block, LastLevelMaxPool):
+        fpn.top_block.in_feature = fpn._out_features[-2]
+
+
 class GatedFPN(FPN):
     """Detectron2's FPN, with its arguments and state dict, followed by `fusion`.
 
@@ -47,6 +53,7 @@ class GatedFPN(FPN):
         self, *, fusion: GatedFusion | None, extra_map: bool, scaled: bool = False, **fpn: Any
     ) -> None:
         super().__init__(**fpn)
+        subsample_the_top_level(self)
         self.fusion, self.extra_map = fusion, extra_map
         size = len(self._out_features), fpn["out_channels"]
         scaled = scaled and fusion is not None and not extra_map

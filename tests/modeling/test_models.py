@@ -109,6 +109,20 @@ def test_outputs_have_the_declared_shapes(name, depth):
     assert shapes == {k: (s.channels, 128 // s.stride, 128 // s.stride) for k, s in declared}
 
 
+@pytest.mark.parametrize("builder", [*BUILDERS, "build_resnet_fpn_backbone"])
+@pytest.mark.parametrize("last", [3, 4, 5])
+def test_a_pyramid_may_end_at_any_stage(builder, last):
+    stages, levels = ([f"{kind}{i}" for i in range(2, last + 1)] for kind in ("res", "p"))
+    cfg = small_config(C_AFBIFPN, "MODEL.BACKBONE.NAME", builder)
+    cfg.MODEL.RESNETS.OUT_FEATURES = cfg.MODEL.FPN.IN_FEATURES = stages
+    cfg.MODEL.RPN.IN_FEATURES = cfg.MODEL.ROI_HEADS.IN_FEATURES = levels
+    cfg.MODEL.ANCHOR_GENERATOR.SIZES = [[32]]
+    with torch.no_grad():
+        maps = build_detector(cfg).backbone.eval()(torch.rand(1, 3, 128, 128))
+    assert list(maps) == [*levels, f"p{last + 1}"]
+    assert torch.equal(maps[f"p{last + 1}"], maps[f"p{last}"][:, :, ::2, ::2])
+
+
 def test_se_stays_trainable_in_a_frozen_stage():
     stage = build_backbone(small_config(RETINAGATE)).bottom_up.res2
     assert {name.split(".")[0] for name, p in stage.named_parameters() if p.requires_grad} == {"se"}
