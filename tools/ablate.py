@@ -13,9 +13,9 @@ from c_afbifpn import cli
 ROOT = Path(__file__).parents[1]
 _RETINAGATE = ["FPN", "SE_FPN", "GFPN", "SE_GFPN"]
 _R18 = "MODEL.RESNETS.DEPTH 18 MODEL.RESNETS.RES2_OUT_CHANNELS 64 MODEL.FPN.OUT_CHANNELS 64 "
-_R18 += "MODEL.WEIGHTS hf://timm/resnet18.tv_in1k/model.safetensors SOLVER.IMS_PER_BATCH 8 "
+_R18 += "MODEL.WEIGHTS hf://timm/resnet18.tv_in1k/model.safetensors "
 _R18 += "SOLVER.BASE_LR 0.002 SOLVER.WARMUP_ITERS 100 "
-_RETINANET_R18 = _R18 + "MODEL.RETINANET.NUM_CONVS 2 "
+_RETINANET_R18 = _R18 + "MODEL.RETINANET.NUM_CONVS 2 SOLVER.IMS_PER_BATCH 8 "
 # Each table: its configs, baseline first and full model last; its data; its reduced size.
 TABLES = {
     "ssdd": (
