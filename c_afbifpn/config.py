@@ -27,6 +27,7 @@ def add_c_afbifpn_config(cfg: CfgNode) -> None:
     neck.CFE.ENABLED = True  # Eq. 1-4. Off: a 1x1 lateral
     neck.CFE.BRANCH_CHANNELS = ()  # Open. Widths of B1, B2 and B3. Empty: about a third each
     neck.CFE.DILATIONS = (3, 5)  # Open. Of the last convolutions of B1 and B2
+    neck.CFE.ZERO_START = False  # The branches start at 0, and the block as its shortcut.
     neck.ATTENTION = CfgNode()
     neck.ATTENTION.ENABLED = True  # BA(.) of Eq. 13-16
     neck.ATTENTION.REGION_SIZE = 4  # Open. The side of a region, in cells

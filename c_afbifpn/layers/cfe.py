@@ -20,7 +20,11 @@ def split_in_three(channels: int) -> tuple[int, int, int]:
 
 
 class CFE(nn.Module):
-    """(N, in_channels, H, W) -> (N, out_channels, H, W)."""
+    """(N, in_channels, H, W) -> (N, out_channels, H, W).
+
+    Args:
+        zero_start: the branches start at zero, so that the block starts as its shortcut.
+    """
 
     def __init__(
         self,
@@ -29,6 +33,7 @@ class CFE(nn.Module):
         branch_channels: Sequence[int] = (),
         dilations: Sequence[int] = (3, 5),
         norm: NormFactory = nn.BatchNorm2d,
+        zero_start: bool = False,
     ) -> None:
         super().__init__()
         widths = tuple(branch_channels) or split_in_three(out_channels)
@@ -42,6 +47,9 @@ class CFE(nn.Module):
 
         def branch(kernel: tuple[int, int], last: ConvNorm) -> nn.Sequential:
             c = last.in_channels
+            if zero_start:
+                scale = getattr(last.norm, "weight", None)  # A frozen one would stay at zero.
+                nn.init.zeros_(scale if isinstance(scale, nn.Parameter) else last.weight)
             return nn.Sequential(
                 ConvNorm(c, c, kernel, norm(c)),
                 nn.ReLU(inplace=True),

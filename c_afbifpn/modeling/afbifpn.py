@@ -86,7 +86,9 @@ def build_resnet_afbifpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> AFBiF
 
     def lateral(in_channels: int, channels: int) -> nn.Module:
         if cfe.ENABLED:
-            return CFE(in_channels, channels, cfe.BRANCH_CHANNELS, cfe.DILATIONS, norm)
+            return CFE(
+                in_channels, channels, cfe.BRANCH_CHANNELS, cfe.DILATIONS, norm, cfe.ZERO_START
+            )
         return ConvNorm(in_channels, channels, 1, norm(channels))
 
     def attention(channels: int) -> nn.Module:

@@ -90,6 +90,18 @@ def test_cfe(height, width, norm, training):
     check(layers.CFE(5, 7, norm=norm).train(training), literal.cfe, maps(5, height, width))
 
 
+@pytest.mark.parametrize("norm", NORMS)
+def test_cfe_can_start_as_its_shortcut_and_still_learn_its_branches(norm):
+    torch.manual_seed(0)
+    module, x = layers.CFE(5, 24, norm=norm, zero_start=True), torch.randn(2, 5, 9, 8)
+    output = module(x)
+    torch.testing.assert_close(output, module.reduce(x)[:, 24:])
+    output.backward(torch.randn_like(output))
+    torch.optim.SGD(module.branches.parameters(), lr=0.01).step()
+    added = module(x) - module.reduce(x)[:, 24:]
+    assert added.std((2, 3)).min() > 1e-4  # A learnt bias alone would be flat.
+
+
 def test_cfe_has_the_papers_kernels():
     branches = layers.CFE(256, 256).branches
     kernels = [[conv.kernel_size for conv in branch[::2]] for branch in branches]

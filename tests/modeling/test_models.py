@@ -61,6 +61,13 @@ def test_every_parameter_of_every_config_gets_a_gradient(name):
     assert_all_learn(model)
 
 
+@pytest.mark.parametrize("zero_start", [False, True])
+def test_the_config_says_whether_the_cfe_starts_at_zero(zero_start):
+    cfg = small_config(C_AFBIFPN, "MODEL.AFBIFPN.CFE.ZERO_START", str(zero_start))
+    branches = [branch for cfe in build_backbone(cfg).laterals for branch in cfe.branches]
+    assert {bool(branch[-1].norm.weight.any()) for branch in branches} == {not zero_start}
+
+
 @pytest.mark.parametrize("name", LEAVES)
 def test_detectron2_reads_every_config_as_we_do(name):
     cfg = get_cfg()
