@@ -24,8 +24,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from c_afbifpn.config_file import load_config
 from c_afbifpn.data.preprocess import to_tensor
 from c_afbifpn.data.rotated import rotated_boxes
-from c_afbifpn.engine.cuda_graph import replay_inference
+from c_afbifpn.devices import pool_in_float32
 from c_afbifpn.engine.solver import Solver
+from c_afbifpn.engine.torch_engine import prepare_for_gpu
 from c_afbifpn.modeling.build import build_detector, is_rotated
 from c_afbifpn.runtime import tune_process
 from c_afbifpn.scenes.synthetic import draw_sea
@@ -112,7 +113,7 @@ def compare(title: str, runs: Mapping[str, Callable[[], object]], rounds: int, r
     """Memory and FLOPs are counted on a CPU alone: the counters do not see into a CUDA graph."""
     seconds, rows = interleave(runs, rounds, warm_up=4 if GPU else 2), []
     for name, run in runs.items():
-        row = {"Model": name, "ms": f"{1000 * seconds[name]:.0f}"}
+        row = {"Model": name, "ms": f"{1000 * seconds[name]:.{int(GPU)}f}"}
         if not GPU:
             row["Peak MB"] = f"{peak_bytes(run) / 2**20:.0f}"
         if name in OURS:
@@ -137,9 +138,14 @@ def main() -> None:
     models = contenders()
     rate = 0.0 if GPU else machine_rate()
     frozen = {name: copy.deepcopy(model).eval() for name, (_, model) in models.items()}
-    for name in OURS if GPU else ():  # as `Detector` runs them
-        frozen[f"{name}, no graph"] = copy.deepcopy(frozen[name])
-        replay_inference(frozen[name].backbone)
+    if GPU:
+        for model in frozen.values():
+            pool_in_float32(model)
+        for name in (FPN_RCNN, FPN_RETINANET):
+            frozen[f"{name}, prepared"] = copy.deepcopy(frozen[name])
+            prepare_for_gpu(models[name][0], frozen[f"{name}, prepared"])
+        for name in OURS:  # as `Detector` runs them
+            prepare_for_gpu(models[name][0], frozen[name])
     solvers = {name: Solver(cfg, model) for name, (cfg, model) in models.items()}
     for size in args.sizes:
         height, width = map(int, size.split("x"))
@@ -153,6 +159,9 @@ def main() -> None:
         with torch.no_grad():
             passes = {name: partial(model, batch[:1]) for name, model in frozen.items()}
             compare(f"Inference, {size}", passes, 2 * rounds, rate)
+            if GPU:
+                with torch.autocast("cuda", torch.float16):
+                    compare(f"Inference in float16, {size}", passes, 2 * rounds, rate)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ Launching a backbone's thousands of kernels takes longer than running them.
 import threading
 import warnings
 from collections import Counter
+from collections.abc import Hashable
 
 import torch
 from detectron2.config import CfgNode
@@ -17,7 +18,7 @@ from ..modeling import AFBiFPN
 from ..modeling.ship_backbone import ShipBackbone
 
 SIGHTINGS = 3  # of an input shape before inference captures it, which takes as long as three passes
-MAX_GRAPHS = 4
+MAX_GRAPHS = 6
 
 
 def is_capturable(cfg: CfgNode, backbone: Backbone) -> bool:
@@ -58,21 +59,23 @@ def replay_backbone(backbone: Backbone) -> None:
 def replay_inference(backbone: Backbone) -> None:
     """For a backbone on a GPU that will be neither trained nor moved. Threads may share it."""
     eager, lock = backbone.forward, threading.Lock()
-    seen: Counter[torch.Size] = Counter()
-    graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensor, dict[str, Tensor]]] = {}
+    seen: Counter[Hashable] = Counter()
+    graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, Tensor, dict[str, Tensor]]] = {}
 
     def forward(x: Tensor) -> dict[str, Tensor]:
+        half = torch.is_autocast_enabled("cuda")
+        key = x.shape, half
         with lock, torch.cuda.device(x.device):
-            seen[x.shape] += 1
-            if seen[x.shape] == SIGHTINGS and len(graphs) < MAX_GRAPHS:
+            seen[key] += 1
+            if seen[key] == SIGHTINGS and len(graphs) < MAX_GRAPHS:
                 graph, sample = torch.cuda.CUDAGraph(), x.clone()
-                uncached = torch.autocast("cuda", None, torch.is_autocast_enabled("cuda"), False)
+                uncached = torch.autocast("cuda", None, half, False)
                 torch.clear_autocast_cache()  # The graph would outlive the casts that it held.
                 with uncached, torch.cuda.graph(graph, capture_error_mode="thread_local"):
-                    graphs[x.shape] = graph, sample, eager(sample)
-            if x.shape not in graphs:
+                    graphs[key] = graph, sample, eager(sample)
+            if key not in graphs:
                 return eager(x)
-            graph, sample, maps = graphs[x.shape]
+            graph, sample, maps = graphs[key]
             sample.copy_(x)
             graph.replay()
             return {name: level.clone() for name, level in maps.items()}

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import Instances, RotatedBoxes
 
@@ -20,6 +21,7 @@ from ..modeling.build import Model, build_detector, is_rotated
 from ..modeling.rpn import SparseRPN
 from ..weights import Weights, load_weights
 from .cuda_graph import is_capturable, replay_inference
+from .folding import fold_for_inference
 
 MAX_OBJECTS = 3_000  # in one tile or photo
 GPU_BATCH = 8
@@ -65,6 +67,14 @@ def restore(weights: Weights, device: str = "cpu", min_score: float = 1.0) -> Mo
     return model.eval().requires_grad_(False)
 
 
+def prepare_for_gpu(cfg: CfgNode, model: Model) -> None:
+    """For a model on a GPU that will only infer, in float32 or under autocast."""
+    pool_in_float32(model)
+    fold_for_inference(model)
+    if is_capturable(cfg, model.backbone):
+        replay_inference(model.backbone)
+
+
 class TorchEngine:
     streams = 1
 
@@ -76,9 +86,7 @@ class TorchEngine:
         self.shapes = False
         self.batch = GPU_BATCH if self.half else 1
         if self.half:
-            pool_in_float32(self.model)
-            if is_capturable(self.cfg, self.model.backbone):
-                replay_inference(self.model.backbone)
+            prepare_for_gpu(self.cfg, self.model)
 
     def make_exact(self) -> None:
         """For evaluation: float32, and `Shapes` from a model that has more than upright boxes."""
