@@ -17,6 +17,7 @@ C_AFBIFPN = "SSDD/faster_rcnn_R_50_C_AFBiFPN.yaml"
 RETINAGATE = "Aquarium/retinanet_R_50_SE_GFPN.yaml"
 EXTRA_MAP = "Aquarium/retinanet_R_50_SE_GFPN_literal.yaml"
 SMALL = ["MODEL.RESNETS.DEPTH", 18, "MODEL.FPN.OUT_CHANNELS", 32, "MODEL.ROI_BOX_HEAD.FC_DIM", 64]
+SMALL += ["MODEL.AFBIFPN.CFE.ZERO_START", "False"]  # Zeros would hide a fault in the branches.
 FROM_SCRATCH = ["MODEL.WEIGHTS", "", "MODEL.RESNETS.NORM", "BN", "MODEL.BACKBONE.FREEZE_AT", 0]
 UTM = {"crs": "EPSG:32631", "transform": from_origin(500_000, 6_000_000, 10, 10)}
 

@@ -15,7 +15,8 @@ from .shared import Weights
 # Keys that change what weights compute without changing any tensor's shape.
 _INPUT_KEYS = r"INPUT\.FORMAT|MODEL\.PIXEL_|.*STRIDE_IN_1X1"
 _MEANING_KEYS = (
-    rf"{_INPUT_KEYS}|INPUT\.(MODALITY|SCALING)|MODEL\.(ANCHOR_GENERATOR|AFBIFPN|RETINAGATE)\."
+    rf"{_INPUT_KEYS}|INPUT\.(MODALITY|SCALING)|MODEL\.(ANCHOR_GENERATOR|RETINAGATE)\."
+    r"|MODEL\.AFBIFPN\.(?!CFE\.ZERO_START)"
     r"|.*(BBOX_REG_WEIGHTS|IN_FEATURES|RES5_DILATION|FUSE_TYPE|POOLER_TYPE)"
 )
 _PRETRAINED = r"((stem|res\d\.\d+)\.\w+|\.timm\.(?!.*\.se\.(squeeze|excite)).*)\.weight$"

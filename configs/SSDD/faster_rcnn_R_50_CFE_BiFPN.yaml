@@ -1,5 +1,7 @@
 _BASE_: Base-SSDD.yaml
 MODEL:
   AFBIFPN:
+    CFE:
+      ZERO_START: True
     ATTENTION:
       ENABLED: False

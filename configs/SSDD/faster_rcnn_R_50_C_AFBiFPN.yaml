@@ -1,1 +1,5 @@
 _BASE_: Base-SSDD.yaml
+MODEL:
+  AFBIFPN:
+    CFE:
+      ZERO_START: True

@@ -134,6 +134,15 @@ def test_weights_of_another_depth_or_other_anchors_are_refused(finished_run):
         load_weights(build_model(other), other, weights, whole=True)
 
 
+def test_weights_load_however_the_config_would_start_them(finished_run):
+    weights = read_weights(finished_run / "model.safetensors")
+    assert not weights.config().MODEL.AFBIFPN.CFE.ZERO_START
+    cfg = load_config(DEMO, ["MODEL.AFBIFPN.CFE.ZERO_START", "True"])
+    model = build_model(cfg)
+    load_weights(model, cfg, weights, whole=True)
+    torch.testing.assert_close(model.state_dict(), weights.state, check_dtype=False)
+
+
 def test_a_shared_model_keeps_everything(finished_run, tmp_path, monkeypatch):
     weights = read_weights(finished_run / "model.safetensors")
     weights = replace(weights, classes=['a "b" 船'], threshold=0.25)
