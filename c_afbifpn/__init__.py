@@ -11,7 +11,7 @@ from typing import Any
 
 from .requirements import MissingTrainingError
 
-__version__ = "0.5.3"
+__version__ = "0.6.0"
 __all__ = [
     "Detector",
     "add_c_afbifpn_config",

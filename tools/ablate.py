@@ -15,7 +15,7 @@ _RETINAGATE = ["FPN", "SE_FPN", "GFPN", "SE_GFPN"]
 _R18 = "MODEL.RESNETS.DEPTH 18 MODEL.RESNETS.RES2_OUT_CHANNELS 64 MODEL.FPN.OUT_CHANNELS 64 "
 _R18 += "MODEL.WEIGHTS hf://timm/resnet18.tv_in1k/model.safetensors "
 _R18 += "SOLVER.BASE_LR 0.002 SOLVER.WARMUP_ITERS 100 "
-_RETINANET_R18 = _R18 + "MODEL.RETINANET.NUM_CONVS 2 SOLVER.IMS_PER_BATCH 8 "
+_RETINANET_R18 = _R18 + "MODEL.RETINANET.NUM_CONVS 2 "
 # Each table: its configs, baseline first and full model last; its data; its reduced size.
 TABLES = {
     "ssdd": (
@@ -42,14 +42,15 @@ TABLES = {
         "",
         _RETINANET_R18 + "INPUT.PATCH.SIZE 256 INPUT.PATCH.SCALE 0.7,1.4 INPUT.PATCH.BACKGROUND 0 "
         "INPUT.MIN_SIZE_TEST 384 SOLVER.OPTIMIZER Muon SOLVER.RESNET_LR_FACTOR 0.1 "
-        "SOLVER.MAX_ITER 1500",
+        "DATASETS.TRAIN aquarium_train DATASETS.TEST aquarium_valid,aquarium_test "
+        "SOLVER.IMS_PER_BATCH 16 SOLVER.MAX_ITER 3000",
     ),
     "voc100": (
         [f"PascalVOC/retinanet_R_50_{n}" for n in _RETINAGATE],
         "DATASETS.TRAIN voc2007_3class_100 DATASETS.TEST voc2007_3class_100_val",
         # Whole images, because VOC's objects would not fit on a patch.
         _RETINANET_R18 + "INPUT.MIN_SIZE_TRAIN 192,224,256,288 INPUT.MIN_SIZE_TEST 256 "
-        "SOLVER.RESNET_LR_FACTOR 0.025 SOLVER.MAX_ITER 400",
+        "SOLVER.IMS_PER_BATCH 8 SOLVER.RESNET_LR_FACTOR 0.025 SOLVER.MAX_ITER 400",
     ),
 }
 

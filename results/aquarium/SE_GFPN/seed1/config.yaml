@@ -1,9 +1,9 @@
 # python train_net.py --config-file results/aquarium/SE_GFPN/seed1/config.yaml OUTPUT_DIR FOLDER
-DATALOADER: {FILTER_EMPTY_ANNOTATIONS: false, NUM_WORKERS: 0}
+DATALOADER: {FILTER_EMPTY_ANNOTATIONS: false, NUM_WORKERS: 1}
 DATASETS:
   CLASSES: []
-  TEST: [aquarium_test]
-  TRAIN: [aquarium_train, aquarium_valid]
+  TEST: [aquarium_valid, aquarium_test]
+  TRAIN: [aquarium_train]
 INPUT:
   DIHEDRAL: false
   FLIP_UNTIL: 1.0
@@ -36,6 +36,7 @@ MODEL:
       BRANCH_CHANNELS: []
       DILATIONS: [3, 5]
       ENABLED: true
+      ZERO_START: false
     NODE_CONV: true
     NORM: BN
     NUM_REPEATS: 1
@@ -80,8 +81,7 @@ MODEL:
   WEIGHTS: hf://timm/resnet18.tv_in1k/model.safetensors
 SEED: 1
 SOLVER: {BASE_LR: 0.002, CHECKPOINT_PERIOD: 1000, EMA_DECAY: 0.999, FREEZE_NORMS: false,
-  IMS_PER_BATCH: 8, KEEP_CHECKPOINTS: 2, LR_SCHEDULER_NAME: WarmupCosineLR, MAX_GRAD_NORM: 10.0,
-  MAX_ITER: 1500, OPTIMIZER: Muon, PRECISION: auto, RESNET_LR_FACTOR: 0.1, WARMUP_ITERS: 100,
-  WEIGHT_DECAY: 0.05}
+  KEEP_CHECKPOINTS: 2, LR_SCHEDULER_NAME: WarmupCosineLR, MAX_GRAD_NORM: 10.0, MAX_ITER: 3000,
+  OPTIMIZER: Muon, PRECISION: auto, RESNET_LR_FACTOR: 0.1, WARMUP_ITERS: 100, WEIGHT_DECAY: 0.05}
 TEST: {KEEP_BEST: false}
 VERSION: 2

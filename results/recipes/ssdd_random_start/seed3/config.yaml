@@ -1,0 +1,101 @@
+# python train_net.py --config-file results/recipes/ssdd_random_start/seed3/config.yaml OUTPUT_DIR FOLDER
+DATALOADER: {FILTER_EMPTY_ANNOTATIONS: false, NUM_WORKERS: 0}
+DATASETS:
+  CLASSES: []
+  TEST: [ssdd_val, ssdd_test]
+  TRAIN: [ssdd_fit]
+INPUT:
+  DIHEDRAL: true
+  FLIP_UNTIL: 0.7
+  FORMAT: RGB
+  MIN_SIZE_TEST: 0
+  MIN_SIZE_TRAIN: [0]
+  MODALITY: sar
+  PATCH:
+    BACKGROUND: 0.2
+    COARSE: 0.0
+    HARD: 0.25
+    MOSAIC: 0.75
+    PASTE: 0.0
+    ROTATE: 0.2
+    SCALE: [0.6, 1.5]
+    SIDELOBES: 0.0
+    SIZE: 156
+    UNZOOMED: 0.6
+  PIXEL_METRES: []
+  SCALING: background-1
+  TONE: {GAIN: 1.6, GAMMA: 1.3, PROBABILITY: 0.35, SPECKLE: 0.2}
+  UNITS: auto
+MODEL:
+  AFBIFPN:
+    ATTENTION: {ENABLED: true, HEAD_CHANNELS: 32, LCE_KERNEL: 5, NUM_REGIONS: 0, OWN_REGION: true,
+      PRE_NORM: true, REGION_SIZE: 4, RESIDUAL: true, TOPK: 4}
+    CFE:
+      BRANCH_CHANNELS: []
+      DILATIONS: [3, 5]
+      ENABLED: true
+      ZERO_START: false
+    NODE_CONV: true
+    NORM: BN
+    NUM_REPEATS: 1
+    ZOOM: 1
+  ANCHOR_GENERATOR:
+    ASPECT_RATIOS:
+    - [0.4, 1.0, 2.5]
+    SIZES:
+    - [14]
+    - [32]
+    - [72]
+    - [160]
+  BACKBONE: {FREEZE_AT: 1, NAME: build_resnet_afbifpn_backbone}
+  FPN:
+    IN_FEATURES: [res2, res3, res4]
+    OUT_CHANNELS: 64
+  PIXEL_MEAN: [123.675, 116.28, 103.53]
+  PIXEL_STD: [58.395, 57.12, 57.375]
+  PROPOSAL_GENERATOR: {NAME: SparseRPN}
+  RESNETS:
+    DEPTH: 18
+    OUT_FEATURES: [res2, res3, res4]
+    RES2_OUT_CHANNELS: 64
+    STRIDE_IN_1X1: false
+  RETINAGATE: {FUSION: true, GATE: true, GATE_REDUCTION: 16, SCALE: false, SE: true,
+    SE_REDUCTION: 16}
+  RETINANET: {NUM_CLASSES: 1}
+  ROI_BOX_CASCADE_HEAD:
+    BBOX_REG_WEIGHTS:
+    - [10.0, 10.0, 5.0, 5.0]
+    - [20.0, 20.0, 10.0, 10.0]
+    - [30.0, 30.0, 15.0, 15.0]
+  ROI_BOX_HEAD: {BBOX_REG_LOSS_TYPE: giou, BBOX_REG_LOSS_WEIGHT: 5.0, FC_DIM: 192,
+    NAME: FastRCNNConvFCHead, NUM_FC: 2, POOLER_RESOLUTION: 7, POOLER_SAMPLING_RATIO: 2}
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 48
+    IN_FEATURES: [p2, p3, p4, p5]
+    NAME: RowROIHeads
+    NUM_CLASSES: 1
+    POSITIVE_FRACTION: 0.4
+    SCORE_THRESH_TEST: 0.01
+  RPN:
+    BATCH_SIZE_PER_IMAGE: 128
+    IN_FEATURES: [p2, p3, p4, p5]
+    POST_NMS_TOPK_TEST: 100
+    POST_NMS_TOPK_TRAIN: 100
+    PRE_NMS_TOPK_TEST: 500
+    PRE_NMS_TOPK_TRAIN: 150
+  SHIP:
+    CANDIDATE_SCORE: 0.05
+    CHANNELS: [32, 64, 96, 128]
+    CROP_CHANNELS: [48, 96, 128]
+    CROP_SIZE: 64
+    HULLS: true
+    TWO_VIEWS: false
+  TIMM: ''
+  WEIGHTS: hf://timm/resnet18.tv_in1k/model.safetensors
+SEED: 3
+SOLVER: {BASE_LR: 0.002, CHECKPOINT_PERIOD: 1000, EMA_DECAY: 0.999, FREEZE_NORMS: false,
+  IMS_PER_BATCH: 12, KEEP_CHECKPOINTS: 2, LR_SCHEDULER_NAME: WarmupCosineLR, MAX_GRAD_NORM: 10.0,
+  MAX_ITER: 3600, OPTIMIZER: Muon, PRECISION: auto, RESNET_LR_FACTOR: 0.25, WARMUP_ITERS: 100,
+  WEIGHT_DECAY: 0.05}
+TEST: {KEEP_BEST: false}
+VERSION: 2
