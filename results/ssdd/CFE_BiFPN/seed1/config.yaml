@@ -34,6 +34,7 @@ MODEL:
       BRANCH_CHANNELS: []
       DILATIONS: [3, 5]
       ENABLED: true
+      ZERO_START: true
     NODE_CONV: true
     NORM: BN
     NUM_REPEATS: 1
