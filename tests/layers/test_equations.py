@@ -92,7 +92,6 @@ def test_cfe(height, width, norm, training):
 
 @pytest.mark.parametrize("norm", NORMS)
 def test_cfe_can_start_as_its_shortcut_and_still_learn_its_branches(norm):
-    torch.manual_seed(0)
     module, x = layers.CFE(5, 24, norm=norm, zero_start=True), torch.randn(2, 5, 9, 8)
     output = module(x)
     torch.testing.assert_close(output, module.reduce(x)[:, 24:])

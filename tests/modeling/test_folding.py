@@ -36,7 +36,6 @@ def outputs(cfg, model, images):
 @torch.no_grad()
 def test_a_folded_model_gives_the_same_maps(name, options, device, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    torch.manual_seed(0)
     cfg = small_config(name, *options)
     if cfg.MODEL.RESNETS.DEPTH == 50:
         cfg.MODEL.RESNETS.RES2_OUT_CHANNELS = 256
